@@ -1,0 +1,13 @@
+name: ci
+
+on: [push]
+
+jobs:
+  test:
+    # The tests need real root. docs/releasing.md describes the runner.
+    runs-on: self-hosted
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: .ci/run
