@@ -1,0 +1,75 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os/signal"
+	"syscall"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/server"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/supervise"
+)
+
+func (o options) socketPath() string { return cmp.Or(o.socket, gateclient.DefaultSocket) }
+
+func check(o options, names []string) int {
+	gates, err := controlplane.ParseSet(names)
+	if err = cmp.Or(err, o.Only("check", "socket")); err != nil {
+		return program.Misuse(err)
+	}
+	client := gateclient.Client{Socket: o.socketPath()}
+	if verdict := client.CheckSet(gates); !verdict.Allow {
+		program.Warn("denied (" + string(verdict.Cause) + "): " + verdict.Reason)
+		return cli.Failed
+	}
+	return cli.OK
+}
+
+func serve(o options, words []string) int {
+	if err := cmp.Or(cli.NoMore(words), o.Only("serve", "socket")); err != nil {
+		return program.Misuse(err)
+	}
+	if err := o.Root.RequireReadable(); errors.Is(err, layout.ErrNeedsRoot) {
+		return program.Exit(err)
+	} else if err != nil {
+		program.Warn(err.Error() + "; until there is one, every answer is no")
+	}
+	ended, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	listener, err := server.Listen(o.socketPath())
+	if err != nil {
+		return program.Exit(err)
+	}
+	program.Warn("listening on " + listener.Addr().String())
+	_, _ = daemon.SdNotify(true, daemon.SdNotifyReady)
+	go server.New(o.Root, server.DefaultLimits).Serve(listener)
+	<-ended.Done()
+	return program.Exit(listener.Close())
+}
+
+func supervised(o options, command []string) int {
+	gates, err := controlplane.ParseSet(append(o.gates, controlplane.Global.String())) // it acts as the agent
+	switch {
+	case err != nil:
+		return program.Misuse(err)
+	case len(command) == 0:
+		return program.Misuse(errors.New("name the command to run after --"))
+	case o.grace < 0:
+		return program.Misuse(errors.New("--grace cannot be negative"))
+	}
+	code, err := supervise.Job{
+		Root: o.Root, Socket: o.socket, Gates: gates, User: o.user, Wait: o.wait,
+		Grace: o.grace, OnClose: o.onClose, Command: command, Warn: program.Warn,
+	}.Run()
+	if err != nil {
+		return program.Exit(err)
+	}
+	return code
+}

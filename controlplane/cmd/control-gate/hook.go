@@ -1,0 +1,80 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/hook"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
+)
+
+const (
+	// exitBlock is the one exit code that both frameworks take as no. A panic has it too.
+	exitBlock = 2
+	// hookDeadline comes before the examples' timeout, which a framework may take as yes.
+	hookDeadline = 8 * time.Second
+)
+
+func runHook(o options, words []string, usageErr error) int {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
+	if usageErr == nil {
+		usageErr = cmp.Or(cli.NoMore(words[1:]), o.Only("hook", "socket"))
+	}
+	if usageErr != nil {
+		return block(fmt.Errorf("%w; usage: control-gate hook [--socket PATH], with the tool call on stdin", usageErr))
+	}
+	outcome := make(chan error, 1)
+	go func() { outcome <- guarded(func() error { return askAboutCall(o.socketPath()) }) }()
+	select {
+	case err := <-outcome:
+		if err == nil {
+			return cli.OK
+		}
+		return block(err)
+	case caught := <-signals:
+		return block(fmt.Errorf("the hook got the signal %q", caught))
+	case <-time.After(hookDeadline):
+		return block(errors.New("the hook's input did not end in time"))
+	}
+}
+
+// guarded turns a panic into an error, and so into the block message.
+func guarded(work func() error) (err error) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("the hook failed: %v", fault)
+		}
+	}()
+	return work()
+}
+
+func askAboutCall(socket string) error {
+	name, err := hook.ToolName(os.Stdin)
+	if err != nil {
+		return err
+	}
+	client := gateclient.Client{Socket: socket}
+	if verdict := client.Tool(name); !verdict.Allow {
+		return fmt.Errorf("%s is denied (%s): %s", text.Cut(name, 80), verdict.Cause, verdict.Reason)
+	}
+	return nil
+}
+
+func block(cause error) int {
+	message := "Blocked by the control plane: " + text.Line(cause.Error())
+	_ = json.NewEncoder(os.Stdout).Encode(struct {
+		Action  string `json:"action"`
+		Message string `json:"message"`
+	}{"block", message})
+	_, _ = os.Stderr.WriteString(message + "\n")
+	return exitBlock
+}

@@ -1,0 +1,152 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
+)
+
+// holdOn lets a change finish and report truly through a lost terminal, a closed pipe or Ctrl-C.
+func holdOn() { signal.Ignore(syscall.SIGPIPE, syscall.SIGHUP, syscall.SIGINT) }
+
+func (a *app) grantCommand() *cobra.Command {
+	var request store.Request
+	command := &cobra.Command{
+		Use:   "grant GATE... --why TEXT",
+		Short: "Open gates until reboot or for a time",
+		Long: `Open gates until reboot or for a time. A gate that another needs must be open
+or named too. No gate opens that you do not name.`,
+		Example: `  sudo controlctl grant global --why "read-only research"
+  sudo controlctl grant global mutations trading --for 1h30m --why "market open"`,
+		ValidArgsFunction: completeGates,
+		RunE: func(_ *cobra.Command, names []string) (err error) {
+			if request.Gates, err = a.parseGates(names); err != nil {
+				return err
+			}
+			if strings.TrimSpace(request.Why) == "" {
+				return errors.New("the audit log needs a reason: " + request.Command(a.root))
+			}
+			signal.Ignore(syscall.SIGPIPE)
+			outcome, err := store.Grant(a.root, request)
+			if err != nil {
+				shout("NOT GRANTED", err)
+				a.code = cli.Failed
+				return nil
+			}
+			a.code = report(outcome, request.Gates)
+			return nil
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&request.Why, "why", "", "the reason, for the audit log (required)")
+	flags.Func("for", "close again after this `TIME`: 90s, 15m, 1h30m, 2d", func(typed string) (err error) {
+		request.For, err = store.ParseSpan(typed)
+		return err
+	})
+	flags.BoolVar(&request.UntilReboot, "until-reboot", false, "lift a running time limit")
+	command.MarkFlagsMutuallyExclusive("for", "until-reboot")
+	_ = command.RegisterFlagCompletionFunc("for", cobra.FixedCompletions([]string{"15m", "1h", "8h", "1d"}, cobra.ShellCompDirectiveNoFileComp))
+	return command
+}
+
+func (a *app) revokeCommand() *cobra.Command {
+	var why string
+	var all bool
+	command := &cobra.Command{
+		Use:   "revoke GATE... | --all",
+		Short: "Close gates, and the gates that need them",
+		Example: `  sudo controlctl revoke trading
+  sudo controlctl revoke --all --why "end of the day"`,
+		ValidArgsFunction: completeGates,
+		RunE: func(_ *cobra.Command, names []string) error {
+			gates, err := a.parseGates(names)
+			if all {
+				gates = controlplane.Positive
+			} else if err != nil {
+				return err
+			}
+			holdOn()
+			outcome, err := store.Revoke(a.root, gates, why)
+			if err != nil {
+				shout("NOT REVOKED", err)
+				a.code = cli.Failed
+				return nil
+			}
+			if already := gates &^ outcome.Before.Open(); already != 0 && (!all || already == gates) {
+				say("already closed: " + already.String() + "\n")
+			}
+			a.code = report(outcome, 0)
+			return nil
+		},
+	}
+	command.Flags().StringVar(&why, "why", "", "the reason, for the audit log")
+	command.Flags().BoolVar(&all, "all", false, "close every gate")
+	return command
+}
+
+func (a *app) resumeCommand() *cobra.Command {
+	var why string
+	command := &cobra.Command{
+		Use:     "resume --why TEXT",
+		Short:   "Lift the emergency stop; this opens no gate",
+		Example: `  sudo controlctl resume --why "cause found and fixed"`,
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if strings.TrimSpace(why) == "" {
+				return errors.New("the audit log needs a reason: " + a.root.Ctl("resume --why REASON"))
+			}
+			signal.Ignore(syscall.SIGPIPE)
+			switch outcome, err := store.Resume(a.root, why); {
+			case err != nil:
+				shout("NOT RESUMED", err)
+				a.code = cli.Failed
+			case !outcome.Before.Stopped():
+				say("The emergency stop is already off. Nothing changed.\n")
+			default:
+				a.code = report(outcome, 0)
+				say("The emergency stop is off. No gate is open yet: " + a.root.Ctl("grant global --why REASON") + "\n")
+			}
+			return nil
+		},
+	}
+	command.Flags().StringVar(&why, "why", "", "the reason, for the audit log (required)")
+	return command
+}
+
+func (a *app) reportStop(outcome store.Outcome) int {
+	headline := "STOPPED."
+	if outcome.Before.Stopped() {
+		headline = "STOPPED already."
+	}
+	say(fmt.Sprintf("%s Every gate of %s is closed.\n", screen.StyleFor(os.Stdout).Alarm(headline), text.Line(string(a.root))))
+	code := report(outcome, 0)
+	if outcome.UntilReboot {
+		program.Warn("this stop is only a marker in " + controlplane.RunFolder + " and will not survive a reboot\n" +
+			"Once the disk can be written, repeat it: " + a.root.Ctl("stop"))
+	}
+	return code
+}
+
+// report prints what a change did, and returns its exit code.
+func report(outcome store.Outcome, renewed controlplane.Set) int {
+	say(screen.Change(outcome, renewed, screen.StyleFor(os.Stdout)))
+	for _, warning := range outcome.Warnings {
+		program.Warn(warning)
+	}
+	if len(outcome.Unrecorded) > 0 {
+		program.Warn("closed, but not fully recorded:\n  " + strings.Join(outcome.Unrecorded, "\n  "))
+		return cli.Unrecorded
+	}
+	return cli.OK
+}

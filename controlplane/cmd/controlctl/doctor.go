@@ -1,0 +1,37 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/doctor"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	var agent, socket string
+	var plainAudit bool
+	command := &cobra.Command{
+		Use:     "doctor",
+		Short:   "Check the install, and print the fix for each finding",
+		Long:    "Check the install, and print the fix for each finding. It changes nothing.",
+		Example: `  sudo controlctl doctor --agent-user agent`,
+		Args:    cobra.NoArgs,
+		Run: a.reading(func() error {
+			exam := doctor.Exam{Root: a.root, PlainAudit: plainAudit}
+			exam.Install()
+			exam.Operation(socket)
+			if agent != "" {
+				exam.Agent(agent)
+			}
+			if a.code = program.Print(exam.Report()); exam.Failed() {
+				a.code = cli.Failed
+			}
+			return nil
+		}),
+	}
+	command.Flags().Func("agent-user", "also check that the user `NAME` is fit to be the agent", cli.NonEmpty(&agent))
+	command.Flags().StringVar(&socket, "socket", gateclient.DefaultSocket, "where the gate server listens")
+	command.Flags().BoolVar(&plainAudit, "allow-plain-audit", false, "accept a log without chattr +a")
+	return command
+}

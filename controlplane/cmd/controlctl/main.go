@@ -1,0 +1,88 @@
+// Command controlctl is the operator's: it changes the state, shows it and reads the audit log.
+package main
+
+import (
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
+)
+
+const program cli.Program = "controlctl"
+
+// app is what all commands share.
+type app struct {
+	root layout.Root
+	code int // the exit code of the command that ran
+}
+
+func main() {
+	a := &app{root: controlplane.DefaultRoot}
+	if args, isStop := cutStop(os.Args[1:]); isStop {
+		os.Exit(a.stop(args))
+	}
+	if err := a.commands().Execute(); err != nil {
+		if slices.Contains(os.Args, "stop") {
+			shout("NOT STOPPED", errors.New("the command line was not understood"))
+		} else if slices.Contains(os.Args, "revoke") {
+			shout("NOT REVOKED", errors.New("the command line was not understood"))
+		}
+		a.code = program.Misuse(err)
+	}
+	os.Exit(a.code)
+}
+
+func (a *app) commands() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	top := group(&cobra.Command{
+		Use:   string(program),
+		Short: "Grant, revoke and stop what an autonomous agent may do",
+		Long: `Grant, revoke and stop what an autonomous agent may do.
+
+Gates: global and mutations, and save, delete and trading, which need both.
+Grants end at reboot. The emergency stop beats everything and survives one.
+
+Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 closed but not fully recorded.`,
+		Example: `  sudo controlctl status
+  sudo controlctl grant global mutations save --for 2h --why "nightly report"
+  sudo controlctl stop it is deleting the wrong files`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}, a.statusCommand(), a.grantCommand(), a.revokeCommand(), stopCommand(), a.resumeCommand(),
+		a.refreshCommand(), a.auditCommand(), a.doctorCommand())
+	top.PersistentFlags().Var(&a.root, "root", "the install")
+	_ = top.MarkPersistentFlagDirname("root")
+	top.PersistentFlags().BoolFunc("version", "print the version", func(string) error {
+		os.Exit(program.Print(program.Version()))
+		return nil
+	})
+	return top
+}
+
+// group makes a missing or mistyped subcommand wrong usage. Left alone, cobra would exit 0.
+func group(parent *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	parent.AddCommand(children...)
+	parent.SuggestionsMinimumDistance = 2
+	parent.Args = cobra.ArbitraryArgs
+	parent.RunE = func(_ *cobra.Command, words []string) error {
+		if len(words) == 0 {
+			return errors.New("name a command\n\n" + parent.UsageString())
+		}
+		return errors.New(`unknown command "` + words[0] + `"` + didYouMean(parent, words[0]))
+	}
+	return parent
+}
+
+// say writes a result. A change has been made whether or not anyone reads about it.
+func say(output string) { _, _ = os.Stdout.WriteString(output) }
+
+func shout(headline string, cause error) {
+	_, _ = os.Stderr.WriteString(screen.StyleFor(os.Stderr).Alarm(headline) + "\n")
+	program.Warn(cause.Error())
+}

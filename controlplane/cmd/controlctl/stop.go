@@ -1,0 +1,84 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
+)
+
+// stopCommand is only for the help and the completions. No flag parser stands before a stop.
+func stopCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "stop [WORDS...]",
+		Short: "Set the emergency stop and clear every grant",
+		Long: `Set the emergency stop and clear every grant. It never asks, and any other
+words or flags become the reason.`,
+		Example: `  sudo controlctl stop
+  sudo controlctl stop it is selling everything`,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              func(*cobra.Command, []string) error { return errors.New("write stop before its words") },
+	}
+	command.Flags().String("why", "", "the reason, for the audit log")
+	return command
+}
+
+// cutStop reports whether the command is stop, and returns the other arguments.
+func cutStop(args []string) ([]string, bool) {
+	others := []string{"status", "grant", "revoke", "resume", "refresh", "audit", "doctor", "help", "completion"}
+	for i := 0; i < len(args); i++ {
+		switch {
+		case args[i] == "--root" || args[i] == "--why":
+			i++
+		case strings.EqualFold(args[i], "stop"):
+			return slices.Delete(slices.Clone(args), i, i+1), true
+		case strings.HasPrefix(args[i], "-"):
+		case i == 0 || !strings.HasPrefix(args[i-1], "-") || slices.Contains(others, args[i]):
+			return nil, false // and not the value of some stray flag
+		}
+	}
+	return nil, false
+}
+
+func (a *app) stop(args []string) int {
+	holdOn()
+	var words []string
+	for i := 0; i < len(args); i++ {
+		name, value, hasValue := strings.Cut(args[i], "=")
+		if (args[i] == "--root" || args[i] == "--why") && i+1 < len(args) {
+			i++
+			value, hasValue = args[i], true
+		}
+		switch {
+		case name == "--root" && hasValue:
+			if err := a.root.Set(value); err != nil {
+				shout("NOT STOPPED", fmt.Errorf("--root %q: %w", value, err))
+				return cli.Failed
+			}
+		case name == "--why" && hasValue:
+			words = append(words, value)
+		case args[i] == "--help":
+			return a.stopHelp()
+		default:
+			words = append(words, args[i])
+		}
+	}
+	outcome, err := store.Stop(a.root, strings.Join(words, " "))
+	if err != nil {
+		shout("NOT STOPPED", err)
+		return cli.Failed
+	}
+	return a.reportStop(outcome)
+}
+
+func (a *app) stopHelp() int {
+	command, _, _ := a.commands().Find([]string{"stop"})
+	_ = command.Help()
+	shout("NOT STOPPED", errors.New("that was only the help; to stop: "+a.root.Ctl("stop")))
+	return cli.WrongUsage
+}

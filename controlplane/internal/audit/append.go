@@ -1,0 +1,101 @@
+package audit
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/appendonly"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/durable"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+)
+
+// Append puts records on disk and seals them with every line before them. The caller holds the
+// writers' lock. With ErrHeadLost the records are on disk all the same.
+func Append(root layout.Root, records ...Record) error {
+	h, err := loadHead(root)
+	if err != nil {
+		if appendErr := write(root, nil, records); appendErr != nil {
+			return appendErr
+		}
+		return err
+	}
+	return write(root, h, records)
+}
+
+// AppendUnsealed is for a closing that could not get the lock. It leaves the head alone.
+func AppendUnsealed(root layout.Root, records ...Record) error { return write(root, nil, records) }
+
+// Restart begins a chain over the log as it is now, damage and all, and appends a record that
+// says so. The caller holds the writers' lock.
+func Restart(root layout.Root, records ...Record) error {
+	h := newHead()
+	if old, err := loadHead(root); err == nil {
+		h.Breaks = old.Breaks
+	}
+	return write(root, h, records)
+}
+
+func write(root layout.Root, h *head, records []Record) error {
+	log, size, err := openForAppend(root)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	torn, err := endsInsideLine(log, size)
+	if err != nil {
+		return err
+	}
+	var lines string
+	if torn {
+		note := records[0]
+		note.What, note.Old, note.New = WhatTorn, NoValue, NoValue
+		note.Why = "the line above had no end, as after a crash or on a full disk"
+		lines = "\n" + note.Line() + "\n"
+	}
+	for _, record := range records {
+		lines += record.Line() + "\n"
+	}
+	// One write, so that a closing without the lock cannot land inside a line.
+	if _, err := log.WriteString(lines); err != nil {
+		return err
+	}
+	if h == nil {
+		return log.Sync()
+	}
+	h.Bytes = min(h.Bytes, size) // after a cut, the hash keeps the lost lines and so the evidence
+	return seal(root, h, log)
+}
+
+// seal syncs the log before the head, so that the head never covers a line that a power cut loses.
+func seal(root layout.Root, h *head, log *os.File) error {
+	info, err := log.Stat()
+	if err != nil {
+		return err
+	}
+	if err := h.advance(log, info.Size()); err != nil {
+		return err
+	}
+	if err := log.Sync(); err != nil {
+		return err
+	}
+	return h.save(root)
+}
+
+// openForAppend replaces a log that is gone, since a record in a new log is better than none.
+// The head still shows the loss.
+func openForAppend(root layout.Root) (*os.File, int64, error) {
+	log, size, err := openLog(root, os.O_RDWR|os.O_APPEND)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return log, size, err
+	}
+	if log, size, err = openLog(root, os.O_RDWR|os.O_APPEND|os.O_CREATE); err != nil {
+		return nil, 0, err
+	}
+	if err := errors.Join(log.Chmod(layout.FileMode(layout.Log)), durable.Sync(root.Path(layout.Audit))); err != nil {
+		_ = log.Close()
+		return nil, 0, err
+	}
+	_ = appendonly.Set(log.Name(), true) // doctor reports a log without it
+	return log, size, nil
+}

@@ -1,0 +1,107 @@
+// Package audit keeps the append-only log and the SHA-256 chain that proves it.
+package audit
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
+)
+
+// MaxReason is the most bytes that a reason may have.
+const MaxReason = 4096
+
+// What a record is about, other than a state file.
+const (
+	WhatInstall   = "install"
+	WhatUninstall = "uninstall"
+	WhatMarker    = "stop_marker"
+	WhatTorn      = "audit_torn_line"
+	WhatAccept    = "audit_accept"
+)
+
+const (
+	separator   = " | "
+	reserved    = `\|`
+	unknownBoot = "unknown"
+	// NoValue fills OLD and NEW where there is no value.
+	NoValue = "-"
+)
+
+// Record is one line of the log.
+type Record struct {
+	When   string `json:"when"`
+	Who    string `json:"who"`
+	What   string `json:"what"`
+	Old    string `json:"old"`
+	New    string `json:"new"`
+	Why    string `json:"why"`
+	BootID string `json:"boot_id"`
+}
+
+// Stamp starts a record of this moment.
+func Stamp(who string, boot controlplane.BootID) Record {
+	record := Record{When: time.Now().UTC().Format(time.RFC3339), Who: who, Old: NoValue, New: NoValue, BootID: boot.String()}
+	if record.BootID == "" {
+		record.BootID = unknownBoot
+	}
+	return record
+}
+
+func (r *Record) fields() [7]*string {
+	return [...]*string{&r.When, &r.Who, &r.What, &r.Old, &r.New, &r.Why, &r.BootID}
+}
+
+// Line is the record as the log holds it, without the line end.
+func (r Record) Line() string {
+	var escaped []string
+	for _, field := range r.fields() {
+		escaped = append(escaped, text.Escape(*field, reserved))
+	}
+	return strings.Join(escaped, separator)
+}
+
+// ParseLine reads a line of seven fields. Older scripts may have written other lines too.
+func ParseLine(line string) (record Record, ok bool) {
+	rest, more := strings.TrimSuffix(line, "\r"), true
+	for _, field := range record.fields() {
+		if !more {
+			return Record{}, false
+		}
+		*field, rest, more = strings.Cut(rest, separator)
+		*field = unescape(*field)
+	}
+	if more {
+		return Record{}, false
+	}
+	return record, true
+}
+
+// unescape leaves a field as it is unless Line could have written it: older scripts did not escape.
+func unescape(field string) string {
+	if !strings.Contains(field, `\`) {
+		return field
+	}
+	plain, err := strconv.Unquote(`"` + strings.ReplaceAll(field, `"`, `\"`) + `"`)
+	if err != nil || text.Escape(plain, reserved) != field {
+		return field
+	}
+	return plain
+}
+
+// isWhole tells a record from one that a crash cut short in its last field.
+func (r Record) isWhole() bool {
+	return len(r.BootID) == len(controlplane.BootID{}) || r.BootID == unknownBoot
+}
+
+// Time is WHEN as a time. Older scripts may have used the spellings of date(1).
+func (r Record) Time() (time.Time, bool) {
+	for _, form := range []string{time.RFC3339, "2006-01-02T15:04:05-0700", time.DateTime} {
+		if when, err := time.Parse(form, r.When); err == nil {
+			return when, true
+		}
+	}
+	return time.Time{}, false
+}

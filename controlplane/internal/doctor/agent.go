@@ -1,0 +1,101 @@
+package doctor
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
+)
+
+// rootGroups are the usual groups whose members can become root.
+var rootGroups = []string{"root", "sudo", "wheel", "admin", "docker", "lxd", "incus-admin", "disk", "libvirt"}
+
+// Agent checks that a user has no way around the gates.
+func (e *Exam) Agent(name string) {
+	const another = "run the agent as a user of its own: sudo useradd --system --create-home agent"
+	agent, err := account.Lookup(name)
+	if err != nil {
+		e.find(err.Error(), another)
+		return
+	}
+	if agent.UID == 0 {
+		e.find(name+" is root, and can open its own gates", another)
+		return
+	}
+	e.check(name+" is not root and cannot use sudo", func() { e.privileges(agent) })
+	e.check(name+" cannot reach Docker's socket", func() {
+		if socket, err := agent.DockerSocket(); err != nil {
+			e.find(err.Error(), "repeat this with sudo")
+		} else if socket != "" {
+			e.find(name+" can reach "+socket+", which is as good as root", "take "+name+" out of that socket's group, and make its mode 0660")
+		}
+	})
+	e.check(name+" cannot write the install", func() { e.writeAccess(agent) })
+}
+
+func (e *Exam) privileges(agent account.Account) {
+	for _, id := range agent.Groups {
+		if group, err := user.LookupGroupId(strconv.Itoa(id)); err == nil && slices.Contains(rootGroups, group.Name) {
+			e.find(agent.Name+" is in the group "+group.Name, "sudo gpasswd --delete "+text.ShellWord(agent.Name)+" "+group.Name)
+		}
+	}
+	limited, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	list := exec.CommandContext(limited, "sudo", "--non-interactive", "--list", "--other-user", agent.Name)
+	list.Env = []string{"LC_ALL=C"}
+	if rules, _ := list.Output(); strings.Contains(string(rules), "may run the following") {
+		e.find("sudo has rules for "+agent.Name, "see them with sudo -l -U "+text.ShellWord(agent.Name)+", and remove them with visudo")
+	}
+}
+
+func (e *Exam) writeAccess(agent account.Account) {
+	var paths []string
+	for _, folder := range append(e.foldersAbove(), controlplane.RunFolder) {
+		if info, err := os.Stat(folder); err == nil && info.Mode()&fs.ModeSticky == 0 {
+			paths = append(paths, folder)
+		}
+	}
+	var owned []string // an owner can give itself any mode
+	err := filepath.WalkDir(string(e.Root)+"/", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		if info, err := entry.Info(); err == nil && int(info.Sys().(*syscall.Stat_t).Uid) == agent.UID {
+			owned = append(owned, path)
+		} else {
+			paths = append(paths, path)
+		}
+		return nil
+	})
+	if err != nil {
+		e.find(err.Error(), "repeat this with sudo")
+	}
+	writable, err := agent.Writable(paths...)
+	if err != nil {
+		e.find(err.Error(), "repeat this with sudo")
+	}
+	if len(owned) > 0 {
+		e.find(agent.Name+" owns "+owned[0]+more(owned), e.repair("chown -R 0:0", string(e.Root)+"/"))
+	}
+	for _, path := range writable {
+		e.find(agent.Name+" can write "+path, e.repair("chown 0:0", path)+"; sudo chmod go-w "+text.ShellWord(path))
+	}
+}
+
+func more(paths []string) string {
+	if len(paths) == 1 {
+		return ""
+	}
+	return " and " + strconv.Itoa(len(paths)-1) + " more"
+}

@@ -1,0 +1,64 @@
+// Package doctor checks an install against the contract. It changes nothing.
+package doctor
+
+import (
+	"fmt"
+	"strings"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
+)
+
+// Exam collects the results of checks on one install.
+type Exam struct {
+	Root       layout.Root
+	PlainAudit bool // the operator accepts a log without +a
+
+	lines    []string
+	findings int
+}
+
+// check runs one check, and reports it as passed if it finds nothing.
+func (e *Exam) check(claim string, run func()) {
+	before := e.findings
+	if run(); e.findings == before {
+		e.pass(claim)
+	}
+}
+
+func (e *Exam) pass(claim string) { e.lines = append(e.lines, "ok    "+text.Line(claim)) }
+
+func (e *Exam) find(problem, fix string) {
+	e.findings++
+	e.lines = append(e.lines, "FAIL  "+text.Line(problem), "      fix: "+text.Line(fix))
+}
+
+func (e *Exam) note(fact string) { e.lines = append(e.lines, "note  "+text.Line(fact)) }
+
+// repair begins with a stop, because mending an owner or a mode can bring a grant to life.
+func (e *Exam) repair(command, path string) string {
+	return e.Root.Ctl("stop") + "; " + e.Root.Sudo(command+" "+text.ShellWord(path))
+}
+
+// Failed reports whether anything was found.
+func (e *Exam) Failed() bool { return e.findings > 0 }
+
+// Report lists every check, and each finding with its fix.
+func (e *Exam) Report() string {
+	summary := "No findings."
+	if e.Failed() {
+		summary = fmt.Sprintf("Findings: %d.", e.findings)
+	}
+	return strings.Join(append(e.lines, summary), "\n") + "\n"
+}
+
+// Findings is Report without what passed.
+func (e *Exam) Findings() string {
+	var failed []string
+	for _, line := range e.lines {
+		if strings.HasPrefix(line, "FAIL") || strings.HasPrefix(line, " ") {
+			failed = append(failed, line)
+		}
+	}
+	return strings.Join(failed, "\n")
+}

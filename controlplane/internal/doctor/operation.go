@@ -1,0 +1,114 @@
+package doctor
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/projection"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/report"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/toolmap"
+)
+
+// Operation checks what goes wrong in use: the state, the log, the configuration and the server.
+func (e *Exam) Operation(socket string) {
+	e.check("no one else can replace a folder above the install", e.ancestors)
+	state := e.Root.Reader().State()
+	e.check("every state file can be read", func() {
+		for _, trouble := range report.Troubles(state) {
+			e.find(trouble, e.Root.Ctl("stop")+", which writes each broken file anew")
+		}
+		if state.Marker == controlplane.CauseOn && state.Files[controlplane.EmergencyStop].Raw != controlplane.On {
+			e.find("the stop is only a marker and will not survive a reboot", "make the disk writable; "+e.Root.Ctl("stop"))
+		}
+	})
+	e.check("the audit chain verifies", e.chain)
+	e.check("every change is in the audit log", func() {
+		journal := store.OpenJournal(e.Root, state)
+		for g := range controlplane.All.Gates {
+			if _, recorded := journal.LastChange(g, state.Files[g]); !recorded {
+				e.find("state/"+g.File()+" was changed by hand, and that is not recorded", e.Root.Ctl("refresh"))
+			}
+		}
+	})
+	e.check("the projection is current", func() {
+		if !projection.IsCurrent(e.Root) {
+			e.find("the projection is stale or missing", e.Root.Ctl("refresh"))
+		}
+	})
+	e.check("the declarations and the tool map can be read", e.configuration)
+	e.server(socket)
+	if python := e.Root.FindPythonReader(); python != "" {
+		e.note(python + " knows neither time limits nor stop markers; delete it once the agent no longer uses it")
+	}
+}
+
+// foldersAbove lists the ancestors of the root as it is written, and of where it really is.
+func (e *Exam) foldersAbove() (folders []string) {
+	resolved, _ := filepath.EvalSymlinks(string(e.Root))
+	for _, path := range []string{string(e.Root), resolved} {
+		for filepath.IsAbs(path) && path != "/" {
+			if path = filepath.Dir(path); !slices.Contains(folders, path) {
+				folders = append(folders, path)
+			}
+		}
+	}
+	return folders
+}
+
+func (e *Exam) ancestors() {
+	for _, folder := range e.foldersAbove() {
+		var stat unix.Stat_t
+		switch err := unix.Stat(folder, &stat); {
+		case err != nil:
+			e.find(folder+": "+err.Error(), "check that folder")
+		case stat.Uid != 0 && int(stat.Uid) != os.Geteuid():
+			e.find(fmt.Sprintf("%s belongs to uid %d, who can swap the whole install", folder, stat.Uid), e.repair("chown 0:0", folder))
+		case stat.Mode&0o022 != 0 && stat.Mode&unix.S_ISVTX == 0:
+			e.find("group or others can write "+folder+", and so swap the whole install", e.repair("chmod go-w", folder))
+		}
+	}
+}
+
+func (e *Exam) chain() {
+	verified, err := audit.Verify(e.Root)
+	if err != nil {
+		e.find(err.Error(), "make the log a regular file that root can read")
+	}
+	for _, damage := range verified.Damage {
+		e.find(damage, "look into it, then "+e.Root.Ctl("audit accept --why REASON"))
+	}
+	if verified.Unsealed > 0 || verified.Torn {
+		e.note("the log ends in lines that are not sealed yet; the next change seals them")
+	}
+}
+
+func (e *Exam) configuration() {
+	if _, err := report.Declarations(e.Root); err != nil {
+		e.find(err.Error(), "edit that file")
+	}
+	if _, err := (&toolmap.File{Root: e.Root}).Load(); err != nil {
+		e.find(err.Error()+", so the hook denies every tool", "edit that file")
+	}
+}
+
+func (e *Exam) server(socket string) {
+	if _, err := os.Lstat(socket); err != nil {
+		e.note("no gate server at " + socket + ", so the hook and socket clients deny everything")
+		return
+	}
+	e.check("the gate server answers at "+socket, func() {
+		client := gateclient.Client{Socket: socket}
+		defer client.Close()
+		if verdict := client.Check(controlplane.Global); verdict.Cause == gateclient.CauseNoAnswer || verdict.Cause == gateclient.CauseBusy {
+			e.find(verdict.Reason, "sudo systemctl restart control-gate.socket control-gate.service, or start control-gate serve")
+		}
+	})
+}

@@ -1,0 +1,68 @@
+package install
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/appendonly"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+)
+
+// makeFolders makes the log early, which marks the folder as ours for a rerun.
+func (i *installer) makeFolders() error {
+	if err := os.MkdirAll(filepath.Dir(string(i.Root)), 0o755); err != nil {
+		return err
+	}
+	for _, folder := range layout.FoldersFor(i.release.shipped.Names()) {
+		path, mode := i.Root.Path(folder), layout.FolderMode(folder)
+		err := os.Mkdir(path, mode)
+		if i.Changed = i.Changed || err == nil; err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		if needsMending(i.Root, folder) {
+			i.Changed = true
+			if err := errors.Join(os.Chown(path, os.Geteuid(), os.Getegid()), os.Chmod(path, mode)); err != nil {
+				return err
+			}
+		}
+		if folder == layout.Audit {
+			if err := i.protectLog(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (i *installer) protectLog() error {
+	path := i.Root.Path(layout.Log)
+	if appendonly.IsSet(path) {
+		return nil
+	}
+	log, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, layout.FileMode(layout.Log))
+	if err != nil {
+		return err
+	}
+	// Once +a is set, the owner and the mode are fixed.
+	err = errors.Join(log.Chown(os.Geteuid(), os.Getegid()), log.Chmod(layout.FileMode(layout.Log)), log.Close())
+	if err != nil || os.Geteuid() != 0 {
+		return err
+	}
+	err = appendonly.Set(path, true)
+	if i.Changed = i.Changed || err == nil; i.AllowPlainAudit {
+		return nil
+	}
+	return err
+}
+
+// needsMending reports whether an existing folder has another owner or mode than the contract's.
+func needsMending(root layout.Root, folder string) bool {
+	var stat unix.Stat_t
+	err := unix.Stat(root.Path(folder), &stat)
+	return !errors.Is(err, unix.ENOENT) && (int(stat.Uid) != os.Geteuid() || os.Geteuid() == 0 && stat.Gid != 0 ||
+		fs.FileMode(stat.Mode&0o7777) != layout.FolderMode(folder))
+}

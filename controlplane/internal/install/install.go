@@ -1,0 +1,143 @@
+package install
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/doctor"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/durable"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/projection"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
+)
+
+// Options say what to install where.
+type Options struct {
+	Root            layout.Root
+	Source          string // the unpacked tarball
+	Link            string // a folder that gets a link to controlctl, if set
+	AllowPlainAudit bool
+}
+
+// Result is what an install did.
+type Result struct {
+	Changed  bool
+	Warning  string
+	Findings string // what is wrong but is not the installer's to mend
+}
+
+type installer struct {
+	Options
+	Result
+	release release
+	adopted bool
+}
+
+// Install can be cut off anywhere: each step is whole, and a rerun does the steps that are left.
+func Install(options Options) (Result, error) {
+	i := installer{Options: options}
+	var err error
+	if i.release, err = loadRelease(i.Source); err != nil {
+		return Result{}, fmt.Errorf("%w\nNothing was installed. Unpack the tarball afresh, and run its deploy_control_plane.sh", err)
+	}
+	if err := i.preflight(); err != nil {
+		return Result{}, fmt.Errorf("%w\nNothing was installed", err)
+	}
+	defer unix.Umask(unix.Umask(0o022))
+	if os.Geteuid() == 0 {
+		_ = unix.Setregid(0, 0) // everything is root:root, also under sudo -g; the exam below would tell
+	}
+	if err := i.run(); err != nil {
+		return Result{}, fmt.Errorf("%w\nThe gates are as they were. Run the installer again to finish", err)
+	}
+	exam := doctor.Exam{Root: i.Root, PlainAudit: i.AllowPlainAudit}
+	exam.Permissions(i.release.shipped)
+	i.Findings = exam.Findings()
+	return i.Result, nil
+}
+
+func (i *installer) run() error {
+	i.adopted = i.Root.IsInstall()
+	if err := i.makeFolders(); err != nil {
+		return err
+	}
+	lock, err := store.TakeLock(i.Root, store.Patience)
+	if err != nil {
+		return err
+	}
+	defer lock.Release()
+	files, err := i.stageFiles()
+	defer files.discard()
+	if err != nil {
+		return err
+	}
+	if i.Changed = i.Changed || files.pending() || i.missingState() != 0; i.Changed {
+		if err := i.record(); err != nil {
+			return err
+		}
+		if err := files.commit(); err != nil {
+			return err
+		}
+	}
+	if i.Link != "" && !isOurLink(i.Root, i.Link) {
+		i.Changed, err = true, os.Symlink(i.Root.Path(layout.Controlctl), linkIn(i.Link))
+	}
+	return cmp.Or(err, projection.Write(i.Root))
+}
+
+func (i *installer) missingState() (missing controlplane.Set) {
+	for g := range controlplane.All.Gates {
+		if !i.Root.Has(layout.StateFile(g)) {
+			missing |= controlplane.SetOf(g)
+		}
+	}
+	return missing
+}
+
+// record creates the missing state files, closed, and puts the install in the log. It comes
+// before controlctl is in place, because only an install without controlctl starts a chain.
+func (i *installer) record() error {
+	before, missing := i.Root.Reader().State(), i.missingState()
+	journal := store.OpenJournal(i.Root, before)
+	if i.adopted && missing != controlplane.All {
+		journal.NoteOutside(before)
+	}
+	for g := range missing.Gates {
+		if err := createIfMissing(i.Root, layout.StateFile(g), store.Closed(g).Bytes()); err != nil {
+			return err
+		}
+		journal.NoteChange(g, store.Closed(g), "missing, so made anew by the installer")
+	}
+	appendTo, why := audit.Append, "installed over an existing install"
+	if _, err := audit.Head(i.Root); errors.Is(err, audit.ErrHeadLost) && !i.Root.Has(layout.Controlctl) {
+		appendTo, why = audit.Restart, "installed; the audit chain starts here"
+		if i.adopted {
+			why = "adopted the existing state and log; the audit chain starts here"
+		}
+	}
+	journal.Note(audit.WhatInstall, journal.InstalledVersion(), controlplane.Version, why)
+	err := cmp.Or(durable.Sync(i.Root.Path(layout.State)), durable.Sync(i.Root.Path(layout.Audit)), journal.Commit(appendTo))
+	i.Warning = journal.Warning
+	return err
+}
+
+// createIfMissing links the file into place, which fails rather than replace one that has just appeared.
+func createIfMissing(root layout.Root, name string, content []byte) error {
+	staged := durable.StagedName(filepath.Dir(root.Path(name)))
+	if err := durable.Create(staged, content, layout.FileMode(name)); err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(staged) }()
+	if err := os.Link(staged, root.Path(name)); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,59 @@
+package layout
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
+)
+
+// Ctl spells a controlctl command for this install, ready to paste. It uses the short name only
+// where that would find this install's program under sudo as well.
+func (r Root) Ctl(arguments string) string {
+	program := r.Path(Controlctl)
+	if target, err := os.Readlink("/usr/local/sbin/controlctl"); err == nil && target == program {
+		program = "controlctl"
+	}
+	return r.Command(program, arguments)
+}
+
+// Command spells a command of one of the programs for this install, ready to paste.
+func (r Root) Command(program, arguments string) string {
+	words := []string{text.ShellWord(program)}
+	if r != controlplane.DefaultRoot {
+		words = append(words, "--root", text.ShellWord(string(r)))
+	}
+	return r.Sudo(strings.Join(append(words, arguments), " "))
+}
+
+// Sudo puts sudo before a command, unless the install is the caller's own trial.
+func (r Root) Sudo(command string) string {
+	if r.IsTrial() {
+		return command
+	}
+	return "sudo " + command
+}
+
+// IsTrial reports whether the install belongs to a caller who is not root.
+func (r Root) IsTrial() bool {
+	var stat syscall.Stat_t
+	return syscall.Stat(string(r), &stat) == nil && stat.Uid != 0 && int(stat.Uid) == os.Geteuid()
+}
+
+// Set takes the value of --root. An empty one, as from an unset variable, is no folder.
+func (r *Root) Set(path string) error {
+	if path == "" {
+		return syscall.ENOENT
+	}
+	absolute, err := filepath.Abs(path)
+	*r = Root(absolute)
+	return err
+}
+
+func (r Root) String() string { return string(r) }
+
+// Type names the flag's value in help texts.
+func (r Root) Type() string { return "DIR" }

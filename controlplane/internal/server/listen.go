@@ -1,0 +1,62 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+
+	"github.com/coreos/go-systemd/v22/activation"
+	"golang.org/x/sys/unix"
+)
+
+// Listen takes the socket from systemd if there is one. Otherwise it makes one at path that any
+// local user may connect to, in place of a stale one but never of a live one.
+func Listen(path string) (*net.UnixListener, error) {
+	if files := activation.Files(true); len(files) > 0 {
+		listener, err := net.FileListener(files[0])
+		if unixListener, ok := listener.(*net.UnixListener); ok && len(files) == 1 {
+			return unixListener, nil
+		}
+		return nil, errors.Join(errors.New("systemd must pass exactly one Unix stream socket"), err)
+	}
+	defer unix.Umask(unix.Umask(0))
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	// Two servers that start at once would each find the socket stale. Only its owner can open this file.
+	turn, err := os.OpenFile(path+".lock", os.O_RDONLY|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = turn.Close() }()
+	if err := unix.Flock(int(turn.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return nil, fmt.Errorf("another server is starting on %s", path)
+	}
+	if err := removeStale(path); err != nil {
+		return nil, err
+	}
+	unix.Umask(0o111)
+	return net.ListenUnix("unix", &net.UnixAddr{Name: path})
+}
+
+func removeStale(path string) error {
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case info.Mode().Type() != fs.ModeSocket:
+		return fmt.Errorf("%s exists and is not a socket; choose another --socket", path)
+	}
+	conn, err := net.Dial("unix", path)
+	if errors.Is(err, unix.ECONNREFUSED) {
+		return os.Remove(path)
+	} else if err == nil {
+		_ = conn.Close()
+	}
+	return fmt.Errorf("a server is already listening on %s; stop that one first", path)
+}

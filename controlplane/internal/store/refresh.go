@@ -1,0 +1,59 @@
+package store
+
+import (
+	"cmp"
+	"strings"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/projection"
+)
+
+// Refresh records changes made by hand and rewrites the projection.
+func Refresh(root layout.Root) (outcome Outcome, err error) {
+	err = withLock(root, func() error {
+		settleErr := settleMarker(root, "")
+		outcome.After = root.Reader().State()
+		j := OpenJournal(root, outcome.After)
+		outcome.Outside = j.NoteOutside(outcome.After)
+		commitErr := j.Commit(audit.Append)
+		outcome.warn(j.Warning)
+		sweep(root)
+		return cmp.Or(settleErr, commitErr, projection.Write(root))
+	})
+	return outcome, err
+}
+
+// Accept records that the log's damage has been looked into, and chains the log anew as it is.
+// It returns that damage, and changes nothing if there is none.
+func Accept(root layout.Root, why string) (damage []string, err error) {
+	if err := RequireReason(why); err != nil {
+		return nil, err
+	}
+	err = withLock(root, func() error {
+		report, err := audit.Verify(root)
+		if damage = report.Damage; err != nil || len(damage) == 0 {
+			return err
+		}
+		oldHead := "head lost"
+		if report.Head != (audit.Mark{}) {
+			oldHead = "head " + report.Head.String()
+		}
+		j := OpenJournal(root, root.Reader().State())
+		j.Note(audit.WhatAccept, oldHead, strings.Join(damage, "; "), why)
+		return j.Commit(audit.Restart)
+	})
+	return damage, err
+}
+
+func withLock(root layout.Root, work func() error) error {
+	if err := root.RequireReadable(); err != nil {
+		return err
+	}
+	lock, err := TakeLock(root, Patience)
+	if err != nil {
+		return explain(err)
+	}
+	defer lock.Release()
+	return work()
+}

@@ -1,0 +1,110 @@
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
+)
+
+// tree is a command and all that descends from it.
+type tree struct {
+	pid    int
+	status syscall.WaitStatus // valid once exited is closed
+	exited chan struct{}      // the command itself has ended
+	gone   chan struct{}      // and so has every descendant
+}
+
+func start(agent account.Account, streams [3]*os.File, argv []string) (*tree, error) {
+	path, err := exec.LookPath(argv[0])
+	if err != nil {
+		return nil, err
+	}
+	attributes := &syscall.ProcAttr{Env: os.Environ(), Sys: &syscall.SysProcAttr{Setsid: true}}
+	for fd, stream := range streams {
+		attributes.Files = append(attributes.Files, stream.Fd())
+		if isTerminal(stream) {
+			attributes.Sys.Setctty, attributes.Sys.Ctty = true, fd
+		}
+	}
+	if agent.UID != os.Geteuid() {
+		becomeAgent(attributes, agent)
+	}
+	// Privileges belong to a thread, and the child gets those of this one.
+	runtime.LockOSThread()
+	if err := dropPrivileges(); err != nil {
+		return nil, err
+	}
+	t := &tree{exited: make(chan struct{}), gone: make(chan struct{})}
+	if t.pid, err = syscall.ForkExec(path, argv, attributes); err != nil {
+		return nil, fmt.Errorf("cannot run %s as %s: %w", path, agent.Name, err)
+	}
+	go t.reap()
+	return t, nil
+}
+
+func becomeAgent(attributes *syscall.ProcAttr, agent account.Account) {
+	credential := &syscall.Credential{Uid: uint32(agent.UID), Gid: uint32(agent.GID)}
+	for _, group := range agent.Groups {
+		credential.Groups = append(credential.Groups, uint32(group))
+	}
+	attributes.Sys.Credential = credential
+	attributes.Env = append(slices.DeleteFunc(attributes.Env, func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return name == "HOME" || name == "USER" || name == "LOGNAME" || strings.HasPrefix(name, "SUDO_")
+	}), "HOME="+agent.Home, "USER="+agent.Name, "LOGNAME="+agent.Name)
+}
+
+func dropPrivileges() error {
+	// A container's root must not trace its supervisor. Whoever may not drop this has no such power.
+	_ = unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_SYS_PTRACE, 0, 0, 0)
+	// Files that root's shell left open are not the agent's. Linux before 5.11 lacks this call.
+	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
+	return errors.Join(
+		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
+		unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0))
+}
+
+// reap collects orphans too, as the first process must.
+func (t *tree) reap() {
+	defer close(t.gone)
+	for running := true; ; {
+		var status syscall.WaitStatus
+		switch pid, err := syscall.Wait4(-1, &status, unix.WALL, nil); {
+		case errors.Is(err, unix.ECHILD):
+			return
+		case running && pid == t.pid && !status.Stopped():
+			t.status, running = status, false
+			close(t.exited)
+		}
+	}
+}
+
+// endAll returns when no process but this one is left.
+func (t *tree) endAll(grace time.Duration) {
+	if grace > 0 {
+		signalAll(unix.SIGTERM)
+		signalAll(unix.SIGCONT) // a stopped process would not see the SIGTERM
+		waitFor(t.gone, grace)
+	}
+	signalAll(unix.SIGKILL)
+	<-t.gone
+}
+
+// signalAll reaches every other process of the namespace at once, so forking cannot outrun it.
+func signalAll(signal syscall.Signal) {
+	if os.Getpid() != 1 {
+		panic("outside its own namespace this would reach the whole host")
+	}
+	_ = unix.Kill(-1, signal)
+}

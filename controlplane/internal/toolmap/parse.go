@@ -1,0 +1,108 @@
+package toolmap
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/pelletier/go-toml/v2/unstable"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
+)
+
+// maxQuote keeps a message about the map within one reply.
+const maxQuote = 80
+
+// parser walks the TOML itself, because decoding would lose the line numbers and forgive "Needs".
+type parser struct {
+	unstable.Parser
+	rules []rule
+	line  int // of the expression at hand
+	seen  int // bytes counted for line
+}
+
+// Parse reads a tool map. Anything that it does not know is an error with its line number.
+func Parse(content []byte) (*Map, error) {
+	content = bytes.TrimPrefix(content, []byte("\ufeff"))
+	if !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
+		return nil, errors.New(layout.ToolMap + " is not UTF-8 text; save it as UTF-8")
+	}
+	p := parser{line: 1}
+	p.Reset(content)
+	for p.NextExpression() {
+		if err := p.take(p.Expression()); err != nil {
+			return nil, lineError(p.line, err)
+		}
+	}
+	if syntax, ok := errors.AsType[*unstable.ParserError](p.Error()); ok {
+		return nil, lineError(p.Shape(p.Range(syntax.Highlight)).Start.Line, syntax)
+	} else if p.Error() != nil {
+		return nil, lineError(p.line, p.Error())
+	}
+	return index(p.rules)
+}
+
+func lineError(line int, err error) error {
+	return fmt.Errorf("%s line %d: %s", layout.ToolMap, line, text.Cut(err.Error(), 4*maxQuote))
+}
+
+func (p *parser) take(expression *unstable.Node) error {
+	key := p.keyOf(expression)
+	switch {
+	case expression.Kind == unstable.ArrayTable && key == "rule":
+		p.rules = append(p.rules, rule{Need: Need{Line: p.line}})
+		return nil
+	case expression.Kind != unstable.KeyValue || len(p.rules) == 0:
+		return fmt.Errorf("expected [[rule]], found %q", key)
+	}
+	current := &p.rules[len(p.rules)-1]
+	names, err := stringsOf(expression.Value())
+	switch {
+	case key != "tools" && key != "needs":
+		return fmt.Errorf("unknown key %q; a rule has tools and needs", key)
+	case key == "tools" && current.tools != nil || key == "needs" && current.Needs != 0:
+		return fmt.Errorf("%s stands twice in one rule; begin each rule with [[rule]]", key)
+	case err != nil:
+		return fmt.Errorf("%s %w", key, err)
+	case key == "needs":
+		current.Line = p.line
+		current.Needs, err = controlplane.ParseSet(names)
+		return err
+	}
+	current.tools = names
+	for _, name := range names {
+		if !IsName(strings.ReplaceAll(name, "*", "x")) {
+			return fmt.Errorf("%q can match no tool; use letters, digits and _-.: with * for any run of them", name)
+		}
+	}
+	return nil
+}
+
+// keyOf also moves the line count on to the expression.
+func (p *parser) keyOf(expression *unstable.Node) string {
+	var parts []string
+	for keys := expression.Key(); keys.Next(); {
+		offset := int(keys.Node().Raw.Offset)
+		p.line, p.seen = p.line+bytes.Count(p.Data()[p.seen:offset], []byte("\n")), offset
+		parts = append(parts, string(keys.Node().Data))
+	}
+	return text.Cut(strings.Join(parts, "."), maxQuote)
+}
+
+func stringsOf(value *unstable.Node) (names []string, err error) {
+	wrong := errors.New(`must be a list of one or more quoted names, like ["global"]`)
+	for items := value.Children(); value.Kind == unstable.Array && items.Next(); {
+		if items.Node().Kind != unstable.String {
+			return nil, wrong
+		}
+		names = append(names, string(items.Node().Data))
+	}
+	if names == nil {
+		return nil, wrong
+	}
+	return names, nil
+}

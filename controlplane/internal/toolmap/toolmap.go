@@ -1,0 +1,106 @@
+// Package toolmap says which gates a tool needs, by etc/tools.toml.
+package toolmap
+
+import (
+	"bytes"
+	"errors"
+	"path"
+	"strings"
+	"sync"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+)
+
+const (
+	maxSize = 256 << 10
+	maxName = 256
+)
+
+// Need is what one rule asks of a tool.
+type Need struct {
+	Needs controlplane.Set
+	Line  int // of the rule's needs
+}
+
+type rule struct {
+	Need
+	tools []string
+}
+
+type pattern struct {
+	glob string
+	Need
+}
+
+// Map is a parsed tool map.
+type Map struct {
+	exact    map[string][]Need
+	patterns []pattern
+}
+
+func index(rules []rule) (*Map, error) {
+	m := &Map{exact: map[string][]Need{}}
+	for _, r := range rules {
+		if r.tools == nil || r.Needs == 0 {
+			return nil, lineError(r.Line, errors.New("a rule must have both tools and needs"))
+		}
+		for _, name := range r.tools {
+			if strings.Contains(name, "*") {
+				m.patterns = append(m.patterns, pattern{name, r.Need})
+			} else {
+				m.exact[name] = append(m.exact[name], r.Need)
+			}
+		}
+	}
+	return m, nil
+}
+
+// IsName reports whether a tool can be called this.
+func IsName(name string) bool {
+	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:"
+	return name != "" && len(name) <= maxName && strings.Trim(name, allowed) == ""
+}
+
+// Lookup finds the rules that apply to a tool, all of which must be met: those that name it, or
+// else every pattern that matches. There are none for an unlisted tool.
+func (m *Map) Lookup(name string) []Need {
+	needs := m.exact[name]
+	if needs != nil {
+		return needs
+	}
+	for _, p := range m.patterns {
+		if matches, _ := path.Match(p.glob, name); matches {
+			needs = append(needs, p.Need)
+		}
+	}
+	return needs
+}
+
+// File is an install's tool map.
+type File struct {
+	Root layout.Root
+
+	mutex          sync.Mutex
+	buffer, parsed []byte
+	result         *Map
+	err            error
+}
+
+// Load reads the file afresh, with its trust checks. Only the parsing of the same bytes is saved.
+func (f *File) Load() (*Map, error) {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if f.buffer == nil {
+		f.buffer = make([]byte, maxSize+1)
+	}
+	content, err := f.Root.Reader().ReadConfig(path.Base(layout.ToolMap), f.buffer)
+	if err != nil {
+		return nil, err
+	}
+	if f.parsed == nil || !bytes.Equal(content, f.parsed) {
+		f.parsed = bytes.Clone(content)
+		f.result, f.err = Parse(f.parsed)
+	}
+	return f.result, f.err
+}

@@ -1,0 +1,1 @@
+deploy/deploy_control_plane.sh
