@@ -2,6 +2,7 @@ package screen
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
@@ -55,10 +56,18 @@ func Entry(entry audit.Entry) string {
 	if record == nil {
 		return text.Line(entry.Line) + "\n"
 	}
-	change := record.Old + " -> " + record.New
+	change := brief(record.Old) + " -> " + brief(record.New)
 	if record.Old == audit.NoValue && record.New == audit.NoValue {
 		change = ""
 	}
-	return fmt.Sprintf("%s  %-8s  %-20s  %-9s  %s\n",
+	return fmt.Sprintf("%s  %-8s  %-20s  %-19s  %s\n",
 		text.Line(record.When), text.Line(record.Who), text.Line(record.What), text.Line(change), text.Line(record.Why))
+}
+
+// brief leaves out the parts of a value that are for programs, such as the expiry in uptime.
+func brief(value string) string {
+	isForPrograms := func(word string) bool {
+		return strings.HasPrefix(word, "expires_uptime_ms=") || strings.HasPrefix(word, "boot_id=")
+	}
+	return strings.Join(slices.DeleteFunc(strings.Split(value, " "), isForPrograms), " ")
 }

@@ -35,7 +35,9 @@ func (s Status) Prometheus() string {
 	var out strings.Builder
 	family := func(name, help string) func(labels string, value float64) {
 		fmt.Fprintf(&out, "# HELP control_plane_%s %s\n# TYPE control_plane_%[1]s gauge\n", name, help)
-		return func(labels string, value float64) { fmt.Fprintf(&out, "control_plane_%s%s %.14g\n", name, labels, value) }
+		return func(labels string, value float64) {
+			fmt.Fprintf(&out, "control_plane_%s%s %.14g\n", name, labels, value)
+		}
 	}
 	flag := map[bool]float64{true: 1}
 	label := func(g controlplane.Gate) string { return `{gate="` + g.File() + `"}` }

@@ -101,7 +101,7 @@ func (c *closing) shut() error {
 
 func (c *closing) stopByMarker(diskErr error) error {
 	record := audit.Stamp(audit.Who(), c.Before.BootID)
-	record.What, record.Why = audit.WhatMarker, c.reason()
+	record.What, record.New, record.Why = audit.WhatMarker, controlplane.On.String(), c.reason()
 	if err := leaveMarker(c.root, record); err != nil {
 		return fmt.Errorf("%w, and no stop marker could be left: %w\nEnd the agent's process yourself", diskErr, err)
 	}
@@ -126,9 +126,7 @@ func (c *closing) restoreFindings(found *controlplane.State) {
 func (c *closing) record(found *controlplane.State, locked, raced bool) {
 	j := OpenJournal(c.root, found)
 	c.Outside = j.noteOutside(found, raced)
-	if c.ByMarker {
-		j.Note(audit.WhatMarker, controlplane.Off.String(), controlplane.On.String(), c.reason())
-	} else if last, recorded := j.last(controlplane.EmergencyStop); c.isStop() &&
+	if last, recorded := j.last(controlplane.EmergencyStop); c.isStop() && !c.ByMarker &&
 		(recorded != controlplane.On.String() || c.why != "" && c.reason() != last.Why) {
 		// A second stop changes no file, but its reason must not be lost.
 		j.add(controlplane.EmergencyStop, c.After.Files[controlplane.EmergencyStop], j.stamp.Who, c.reason())
@@ -141,6 +139,7 @@ func (c *closing) record(found *controlplane.State, locked, raced bool) {
 		appendTo = audit.Append
 	}
 	if err := j.Commit(appendTo); err != nil {
+		c.Outside = 0
 		c.miss(fmt.Errorf("the audit log was not written: %w", err))
 	}
 	c.warn(j.Warning)

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"errors"
+	"os"
 	"strconv"
 	"strings"
 
@@ -19,6 +20,7 @@ type Journal struct {
 	latest  map[string]audit.Record
 	readErr error
 	pending []audit.Record
+	carried []string // notes of a stop marker that are among them
 	// Warning is set by a commit whose records are on disk but could not be sealed.
 	Warning string
 }
@@ -91,12 +93,8 @@ func (j *Journal) add(g controlplane.Gate, file controlplane.File, who, why stri
 
 // NoteChange adds a record about a state file, unless the log says the same already.
 func (j *Journal) NoteChange(g controlplane.Gate, file controlplane.File, why string) {
-	j.addIfNew(g, file, j.stamp.Who, why)
-}
-
-func (j *Journal) addIfNew(g controlplane.Gate, file controlplane.File, who, why string) {
 	if _, same := j.LastChange(g, file); !same {
-		j.add(g, file, who, why)
+		j.add(g, file, j.stamp.Who, why)
 	}
 }
 
@@ -109,6 +107,9 @@ func (j *Journal) NoteOutside(state *controlplane.State) controlplane.Set {
 
 // noteOutside leaves closed files to a closing that is under way, which will record them itself.
 func (j *Journal) noteOutside(state *controlplane.State, closingUnderWay bool) (changed controlplane.Set) {
+	if state.Marker == controlplane.CauseOn {
+		j.noteMarkerStops()
+	}
 	for g := range controlplane.All.Gates {
 		file := state.Files[g]
 		if _, same := j.LastChange(g, file); same || closingUnderWay && keepsClosed(g, file) {
@@ -129,7 +130,11 @@ func (j *Journal) Commit(appendTo func(layout.Root, ...audit.Record) error) erro
 	err := appendTo(j.root, records...)
 	if errors.Is(err, audit.ErrHeadLost) {
 		j.Warning = err.Error() + ". The record is written but not sealed. See: " + j.root.Ctl("audit verify")
-		return nil
+	} else if err != nil {
+		return err
 	}
-	return err
+	for _, note := range j.carried {
+		_ = os.Truncate(note, 0) // at worst it is recorded twice
+	}
+	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -82,8 +81,20 @@ func liftMarker(root layout.Root, began time.Duration) error {
 	return err
 }
 
-// settleMarker puts a stop that so far is only a marker on disk, and records it in the name of
-// whoever stopped. The caller holds the lock.
+// noteMarkerStops carries the records of stops by marker into the log. Each note is emptied once
+// its record is there.
+func (j *Journal) noteMarkerStops() {
+	marker, notes, _ := markerNotes(j.root)
+	for _, note := range notes {
+		path := filepath.Join(marker, note.Name())
+		line, _ := os.ReadFile(path)
+		if record, ok := audit.ParseLine(string(line)); ok {
+			j.pending, j.carried = append(j.pending, record), append(j.carried, path)
+		}
+	}
+}
+
+// settleMarker puts a stop that so far is only a marker on disk. The caller holds the lock.
 func settleMarker(root layout.Root, own ticket) error {
 	state := root.Reader().State()
 	if state.Marker != controlplane.CauseOn || state.Files[controlplane.EmergencyStop].Raw == controlplane.On {
@@ -94,17 +105,9 @@ func settleMarker(root layout.Root, own ticket) error {
 	if _, err := shut(root, controlplane.All, own); err != nil {
 		return fmt.Errorf("the stop in %s cannot be put on disk yet: %w", controlplane.MarkerFolder, err)
 	}
-	who, reasons := audit.WhoOutside, []string{"put on disk from the stop marker"}
-	marker, notes, _ := markerNotes(root)
-	for _, note := range notes {
-		line, _ := os.ReadFile(filepath.Join(marker, note.Name()))
-		if record, ok := audit.ParseLine(string(line)); ok {
-			who, reasons = record.Who, append(reasons, record.When+" "+record.Who+": "+record.Why)
-		}
-	}
 	after := root.Reader().State()
 	for g := range controlplane.All.Gates {
-		j.addIfNew(g, after.Files[g], who, cutReason(strings.Join(reasons, "; ")))
+		j.NoteChange(g, after.Files[g], "the stop marker, put on disk")
 	}
 	return cmp.Or(syncState(root, controlplane.All), j.Commit(audit.Append))
 }
