@@ -47,7 +47,7 @@ func (r Reader) marker() Cause {
 }
 
 func markerAt(path string) Cause {
-	switch fd, err := openAt(unix.AT_FDCWD, path, unix.O_PATH|unix.O_NOFOLLOW); err {
+	switch fd, err := openAt(unix.AT_FDCWD, unix.O_PATH|unix.O_NOFOLLOW, path); err {
 	case nil:
 		closeFD(fd)
 		return CauseOn

@@ -82,7 +82,7 @@ func (r Reader) ReadConfig(name string, buffer []byte) ([]byte, error) {
 
 // readBootID does not insist on procfs: LXC, nspawn and gVisor mount a file of their own there.
 func readBootID(buffer []byte) BootID {
-	fd, err := openAt(unix.AT_FDCWD, BootIDPath, unix.O_RDONLY|unix.O_NONBLOCK)
+	fd, err := openAt(unix.AT_FDCWD, unix.O_RDONLY|unix.O_NONBLOCK, BootIDPath)
 	if err != nil {
 		return BootID{}
 	}

@@ -1,8 +1,8 @@
 package controlplane
 
 import (
+	"bytes"
 	"math"
-	"strings"
 	"time"
 	"unsafe"
 
@@ -19,13 +19,16 @@ func Uptime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// openAt is unix.Openat without its allocation for the path's closing NUL.
-func openAt(dirFD int, path string, flags int) (int, error) {
-	if strings.IndexByte(path, 0) >= 0 {
+// openAt is unix.Openat for a path in pieces, without allocating to join and end them.
+func openAt(dirFD, flags int, path ...string) (int, error) {
+	name := make([]byte, 0, 256)
+	for _, piece := range path {
+		name = append(name, piece...)
+	}
+	if bytes.IndexByte(name, 0) >= 0 {
 		return -1, unix.EINVAL
 	}
-	var room [256]byte
-	name := append(append(room[:0], path...), 0)
+	name = append(name, 0)
 	for {
 		fd, _, errno := unix.Syscall(unix.SYS_OPENAT, uintptr(dirFD), uintptr(unsafe.Pointer(&name[0])), uintptr(flags|unix.O_CLOEXEC))
 		switch errno {
@@ -38,5 +41,14 @@ func openAt(dirFD int, path string, flags int) (int, error) {
 	}
 }
 
-// closeFD closes a handle that was only read, which cannot lose anything.
-func closeFD(fd int) { _ = unix.Close(fd) }
+// statParent is unix.Fstatat(fd, "..") without its allocation.
+func statParent(fd int, stat *unix.Stat_t) error {
+	parent := [...]byte{'.', '.', 0}
+	if _, _, errno := unix.Syscall6(unix.SYS_NEWFSTATAT, uintptr(fd), uintptr(unsafe.Pointer(&parent)), uintptr(unsafe.Pointer(stat)), 0, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// closeFD closes a handle that was only read, which can neither block nor lose anything.
+func closeFD(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }

@@ -19,17 +19,20 @@ type folder struct {
 	trouble trouble
 }
 
-// openFolder checks the root and one folder in it. Only the root may be a symlink.
+// openFolder checks one folder of the install, and through its handle the root above it. Only the
+// root may be a symlink.
 func openFolder(root, name string) folder {
-	var stat unix.Stat_t
-	rootFD, bad := openTrusted(unix.AT_FDCWD, root, unix.O_PATH|unix.O_DIRECTORY, unix.S_IFDIR, &stat)
-	if bad.cause != "" {
-		return folder{fd: -1, trouble: bad.about("the root folder " + strconv.Quote(root))}
+	if root == "" {
+		return folder{fd: -1, trouble: trouble{CauseMissing, "no root folder is set"}}
 	}
-	defer closeFD(rootFD)
-	fd, bad := openTrusted(rootFD, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW, unix.S_IFDIR, &stat)
+	var stat unix.Stat_t
+	fd, bad := openTrusted(unix.AT_FDCWD, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW, unix.S_IFDIR, &stat, root, "/", name)
 	if bad.cause != "" {
-		return folder{fd: -1, trouble: bad.about(name + "/")}
+		return folder{fd: -1, trouble: bad.about(root + "/" + name)}
+	}
+	if bad := judge(statParent(fd, &stat), &stat, unix.S_IFDIR); bad.cause != "" {
+		closeFD(fd)
+		return folder{fd: -1, trouble: bad.about(root)}
 	}
 	return folder{name: name, fd: fd}
 }
@@ -46,7 +49,7 @@ func (f *folder) read(name string, buffer []byte) ([]byte, trouble) {
 		return nil, f.trouble
 	}
 	var stat unix.Stat_t
-	fd, bad := openTrusted(f.fd, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY, unix.S_IFREG, &stat)
+	fd, bad := openTrusted(f.fd, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY, unix.S_IFREG, &stat, name)
 	if bad.cause != "" {
 		return nil, bad.about(f.name + "/" + name)
 	}
@@ -64,26 +67,30 @@ func (f *folder) read(name string, buffer []byte) ([]byte, trouble) {
 }
 
 // openTrusted judges the open handle, so nothing can be swapped between the check and the read.
-func openTrusted(dirFD int, path string, flags int, fileType uint32, stat *unix.Stat_t) (int, trouble) {
-	fd, err := openAt(dirFD, path, flags)
+func openTrusted(dirFD, flags int, fileType uint32, stat *unix.Stat_t, path ...string) (int, trouble) {
+	fd, err := openAt(dirFD, flags, path...)
 	if err != nil {
 		return -1, troubleFrom(err)
 	}
-	var bad trouble
-	switch err := unix.Fstat(fd, stat); {
-	case err != nil:
-		bad = troubleFrom(err)
-	case stat.Mode&unix.S_IFMT != fileType:
-		bad = trouble{CauseUntrusted, wrongType}
-	case stat.Uid != 0 && int(stat.Uid) != unix.Geteuid():
-		bad = trouble{CauseUntrusted, "it belongs to uid " + strconv.Itoa(int(stat.Uid))}
-	case stat.Mode&0o022 != 0:
-		bad = trouble{CauseUntrusted, "group or others can write it"}
-	default:
-		return fd, trouble{}
+	if bad := judge(unix.Fstat(fd, stat), stat, fileType); bad.cause != "" {
+		closeFD(fd)
+		return -1, bad
 	}
-	closeFD(fd)
-	return -1, bad
+	return fd, trouble{}
+}
+
+func judge(statErr error, stat *unix.Stat_t, fileType uint32) trouble {
+	switch {
+	case statErr != nil:
+		return troubleFrom(statErr)
+	case stat.Mode&unix.S_IFMT != fileType:
+		return trouble{CauseUntrusted, wrongType}
+	case stat.Uid != 0 && int(stat.Uid) != unix.Geteuid():
+		return trouble{CauseUntrusted, "it belongs to uid " + strconv.Itoa(int(stat.Uid))}
+	case stat.Mode&0o022 != 0:
+		return trouble{CauseUntrusted, "group or others can write it"}
+	}
+	return trouble{}
 }
 
 const wrongType = "it is a symlink or the wrong kind of file"

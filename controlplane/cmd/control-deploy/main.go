@@ -63,6 +63,7 @@ func run(args []string) int {
 	if err := cli.NoMore(words[1:]); err != nil {
 		return program.Misuse(err)
 	}
+	cli.JoinRootsGroup()
 	return command(options)
 }
 

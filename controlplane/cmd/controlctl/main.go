@@ -23,6 +23,7 @@ type app struct {
 }
 
 func main() {
+	cli.JoinRootsGroup()
 	a := &app{root: controlplane.DefaultRoot}
 	if args, isStop := cutStop(os.Args[1:]); isStop {
 		os.Exit(a.stop(args))

@@ -3,6 +3,8 @@
 package naive
 
 import (
+	"fmt"
+	"hash/fnv"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -18,7 +20,19 @@ func Stopped(root string) bool {
 		return true
 	}
 	lines := read(root, "emergency_stop")
-	return len(lines) != 1 || lines[0] != "OFF"
+	return len(lines) != 1 || lines[0] != "OFF" || marked(root)
+}
+
+// marked looks for a stop marker: a folder named after the FNV-1a hash of the resolved root.
+func marked(root string) bool {
+	if _, err := os.Lstat("/run/control-plane/stopped"); os.IsNotExist(err) {
+		return false
+	}
+	resolved, _ := filepath.EvalSymlinks(root)
+	key := fnv.New128a()
+	_, _ = key.Write([]byte(resolved))
+	_, err := os.Lstat(fmt.Sprintf("/run/control-plane/stopped/%x", key.Sum(nil)))
+	return !os.IsNotExist(err)
 }
 
 // Open is a positive gate's effective value, by the name of its file.

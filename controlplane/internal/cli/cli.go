@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"syscall"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
@@ -131,5 +132,13 @@ func NonEmpty(target *string) func(string) error {
 			return errors.New("it is empty")
 		}
 		return nil
+	}
+}
+
+// JoinRootsGroup makes all that root writes belong to root:root, also under sudo -g. If it
+// cannot, doctor finds the files.
+func JoinRootsGroup() {
+	if os.Geteuid() == 0 && os.Getegid() != 0 {
+		_ = syscall.Setregid(0, 0)
 	}
 }

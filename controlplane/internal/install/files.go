@@ -28,17 +28,18 @@ type fileChanges struct {
 func (i *installer) stageFiles() (*fileChanges, error) {
 	c := &fileChanges{root: i.Root, names: i.release.shipped.Names(), folders: layout.FoldersFor(i.release.shipped.Names())}
 	for _, name := range []string{layout.Declarations, layout.ToolMap} {
-		if _, err := os.Lstat(i.Root.Path(name)); errors.Is(err, fs.ErrNotExist) {
+		if isMissing(i.Root, name) {
 			c.names = append(c.names, name)
-		} else if err != nil {
-			return c, err
 		}
 	}
 	c.names = append(c.names, layout.Checksums)
 	i.release.content[layout.Checksums] = i.release.shipped.Bytes()
 
 	// Only what an earlier release listed is removed. Any other file is the operator's.
-	earlier, _ := manifest.Load(string(i.Root))
+	earlier, err := manifest.Load(string(i.Root))
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable && !errors.Is(err, fs.ErrNotExist) {
+		return c, err
+	}
 	c.obsolete = slices.DeleteFunc(earlier.Names(), func(name string) bool { return !isShipped(name) || slices.Contains(c.names, name) })
 	for _, folder := range c.folders {
 		if folder != layout.State && folder != layout.Status { // a closing writes there without the lock
@@ -82,11 +83,11 @@ func (c *fileChanges) commit() error {
 		}
 	}
 	for _, name := range c.obsolete {
-		if err := os.Remove(c.root.Path(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		for folder := path.Dir(name); !slices.Contains(c.folders, folder); folder = path.Dir(folder) {
-			_ = os.Remove(c.root.Path(folder)) // only if it is empty now
+		// The file, and then each folder that this leaves empty.
+		for ; !slices.Contains(c.folders, name); name = path.Dir(name) {
+			if err := os.Remove(c.root.Path(name)); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTEMPTY) {
+				return err
+			}
 		}
 	}
 	if err := inParallel(len(c.folders), func(n int) error { return durable.Sync(c.root.Path(c.folders[n])) }); err != nil {

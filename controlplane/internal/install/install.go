@@ -52,9 +52,6 @@ func Install(options Options) (Result, error) {
 		return Result{}, fmt.Errorf("%w\nNothing was installed", err)
 	}
 	defer unix.Umask(unix.Umask(0o022))
-	if os.Geteuid() == 0 {
-		_ = unix.Setregid(0, 0) // everything is root:root, also under sudo -g; the exam below would tell
-	}
 	if err := i.run(); err != nil {
 		return Result{}, fmt.Errorf("%w\nThe gates are as they were. Run the installer again to finish", err)
 	}
@@ -93,9 +90,15 @@ func (i *installer) run() error {
 	return cmp.Or(err, projection.Write(i.Root))
 }
 
+// isMissing does not take a failure to look for absence.
+func isMissing(root layout.Root, name string) bool {
+	_, err := os.Lstat(root.Path(name))
+	return errors.Is(err, fs.ErrNotExist)
+}
+
 func (i *installer) missingState() (missing controlplane.Set) {
 	for g := range controlplane.All.Gates {
-		if !i.Root.Has(layout.StateFile(g)) {
+		if isMissing(i.Root, layout.StateFile(g)) {
 			missing |= controlplane.SetOf(g)
 		}
 	}
@@ -116,17 +119,32 @@ func (i *installer) record() error {
 		}
 		journal.NoteChange(g, store.Closed(g), "missing, so made anew by the installer")
 	}
+	starts, err := startsChain(i.Root)
+	if err != nil {
+		return err
+	}
 	appendTo, why := audit.Append, "installed over an existing install"
-	if _, err := audit.Head(i.Root); errors.Is(err, audit.ErrHeadLost) && !i.Root.Has(layout.Controlctl) {
+	if starts {
 		appendTo, why = audit.Restart, "installed; the audit chain starts here"
 		if i.adopted {
 			why = "adopted the existing state and log; the audit chain starts here"
 		}
 	}
 	journal.Note(audit.WhatInstall, journal.InstalledVersion(), controlplane.Version, why)
-	err := cmp.Or(durable.Sync(i.Root.Path(layout.State)), durable.Sync(i.Root.Path(layout.Audit)), journal.Commit(appendTo))
+	err = cmp.Or(durable.Sync(i.Root.Path(layout.State)), durable.Sync(i.Root.Path(layout.Audit)), journal.Commit(appendTo))
 	i.Warning = journal.Warning
 	return err
+}
+
+// startsChain is true only for a first install. Elsewhere a new chain would hide a lost head.
+func startsChain(root layout.Root) (bool, error) {
+	if _, err := audit.Head(root); !errors.Is(err, audit.ErrHeadLost) {
+		return false, err
+	}
+	if _, err := os.Lstat(root.Path(layout.Controlctl)); !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	return true, nil
 }
 
 // createIfMissing links the file into place, which fails rather than replace one that has just appeared.

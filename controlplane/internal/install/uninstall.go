@@ -42,7 +42,7 @@ func Uninstall(root layout.Root, linkFolder string) (savedLog string, err error)
 			}
 		}
 	}
-	if _, err := os.Lstat(root.Path(layout.Log)); !errors.Is(err, fs.ErrNotExist) {
+	if !isMissing(root, layout.Log) {
 		if savedLog, err = saveLog(root); err != nil {
 			return "", fmt.Errorf("the audit log could not be saved, so nothing was removed: %w", err)
 		}

@@ -31,6 +31,9 @@ func keepsClosed(g controlplane.Gate, file controlplane.File) bool {
 func shut(root layout.Root, gates controlplane.Set, own ticket) (stuck controlplane.Set, err error) {
 	_, _ = writeClosed(root, gates)
 	cancelErr := cancelTickets(root, gates, own)
+	if cancelErr != nil {
+		cancelErr = cancelTickets(root, gates, own) // like the writing, it gets a second try
+	}
 	if stuck, err = writeClosed(root, gates); cancelErr != nil {
 		return gates, cancelErr
 	}
@@ -56,8 +59,13 @@ func writeClosed(root layout.Root, gates controlplane.Set) (stuck controlplane.S
 // forceClosed falls back on removing and then on emptying the file, since unknown is off.
 func forceClosed(root layout.Root, g controlplane.Gate) error {
 	path := root.Path(layout.StateFile(g))
-	err := durable.ReplaceUnsynced(path, Closed(g).Bytes(), layout.FileMode(layout.State))
-	if err == nil || os.Remove(path) == nil {
+	replace := func() error { return durable.ReplaceUnsynced(path, Closed(g).Bytes(), layout.FileMode(layout.State)) }
+	err := replace()
+	if err == nil {
+		return nil
+	}
+	if os.Remove(path) == nil {
+		_ = replace() // on a full disk there may be room now
 		return nil
 	}
 	if info, statErr := os.Lstat(path); statErr == nil && !info.Mode().IsRegular() {

@@ -1,0 +1,77 @@
+package operator_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/naive"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/rig"
+)
+
+func readOnly(t *testing.T) rig.Host {
+	h := rig.InstallIn(t, rig.Disk(t)).GrantAll()
+	remount(t, h, "ro")
+	return h
+}
+
+func TestOnAReadOnlyFilesystemEveryReaderSeesTheStop(t *testing.T) {
+	h, bystander := readOnly(t), rig.Granted(t)
+	alias := rig.Place(t, rig.TempDir(t))
+	require.NoError(t, os.Symlink(h.Root, alias.Root))
+	h.Serve(alias.Socket())
+	h.Ctl("grant", "save", "--why", "x").Exits(1, "read-only")
+	h.Ctl("revoke", "save").Exits(1, "NOT REVOKED", "read-only", " stop")
+	h.RequireOpen(rig.AllGates...)
+
+	rig.Run(t, append([]string{"sh", "-c", `umask 777; exec "$@"`, "sh"}, alias.Command("controlctl", "stop")...)...).
+		Exits(3, "STOPPED", "will not survive a reboot")
+	h.Reader("check", "global").Exits(1, "emergency", "marker")
+	alias.Reader().OK("EMERGENCY_EFFECTIVE=ON")
+	rig.Run(t, h.Command("control-gate", "check", "global", "--socket", alias.Socket())...).Exits(1, "emergency")
+	require.True(t, naive.Stopped(h.Root))
+	h.Ctl("status").OK("STOPPED", "will not survive a reboot")
+	h.Ctl("resume", "--why", "x").Exits(1)
+	h.RequireOpen()
+	bystander.RequireOpen(rig.AllGates...)
+}
+
+func TestTheNextWriterPutsAMarkerOnDiskAndResumeRemovesIt(t *testing.T) {
+	for _, writer := range [][]string{{"refresh"}, {"stop"}, {"revoke", "save"}, {"grant", "global", "--why", "x"}, {"resume", "--why", "x"}} {
+		t.Run(writer[0], func(t *testing.T) {
+			h := readOnly(t)
+			h.Ctl("stop", "the disk is dying").Exits(3)
+			remount(t, h, "rw")
+			h.Ctl(writer...)
+			require.Equal(t, writer[0] != "resume", h.State().Files[controlplane.EmergencyStop].Raw == controlplane.On)
+			require.Equal(t, "OFF\n", rig.Read(t, h.Path("state/trading_execution")))
+
+			h.Ctl("resume", "--why", "x").OK()
+			require.False(t, h.State().Stopped())
+			h.RequireOpen()
+			require.Equal(t, 1, strings.Count(rig.Read(t, h.LogPath()), "the disk is dying"))
+			h.Ctl("doctor").OK()
+		})
+	}
+}
+
+func TestAMarkerThatSomeoneMayNotSeeOrMayRemoveIsNoStop(t *testing.T) {
+	h := readOnly(t)
+	rig.Run(t, rig.Inside(t, "mkdir -p /run/control-plane; mount -t tmpfs -o uid=4242 none /run/control-plane", h.Command("controlctl", "stop")...)...).
+		Exits(1, "NOT STOPPED", "not root's alone")
+	remount(t, h, "rw")
+	rig.Write(t, h.Path("control_reader.py"), "")
+	remount(t, h, "ro")
+	h.Ctl("stop").Exits(1, "NOT STOPPED", "control_reader.py")
+}
+
+func TestUnknownIsOff_AMarkerFolderThatCannotBeSearched(t *testing.T) {
+	h := rig.Granted(t)
+	reader := append([]string{"setpriv", "--bounding-set=-all"}, h.Command("control-reader", "check", "global")...)
+	const hide = "mkdir -p /run/control-plane; mount -t tmpfs none /run/control-plane -o mode="
+	rig.Run(t, rig.Inside(t, hide+"700", reader...)...).OK()
+	rig.Run(t, rig.Inside(t, hide+"000", reader...)...).Exits(1, "cannot be searched")
+}

@@ -1,0 +1,83 @@
+package proof_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/rig"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/tracer"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+)
+
+// slim is the release with one file of each kind, since more of them only repeat the same steps.
+func slim(t *testing.T, version string) rig.Release {
+	release := rig.Unpack(t)
+	rig.Run(t, "sh", "-ec", `cd "$1"; rm -r share bin/control-gate bin/control-reader; mkdir -p share/$2; echo $2 | tee share/$2/file bin/controlctl`, "sh", string(release), version).OK()
+	release.Resum(t)
+	return release
+}
+
+func TestEveryStepOfTheInstaller(t *testing.T) {
+	older, newer := slim(t, "older"), slim(t, "newer")
+	for name, fault := range faults {
+		for _, job := range []string{"install", "upgrade", "uninstall"} {
+			t.Run(job+" "+name, func(t *testing.T) {
+				folder := rig.Mount(t, "tmpfs", "mode=755")
+				atEachStep(t, 3, func(t *testing.T, at int) bool {
+					place, err := os.MkdirTemp(folder, "")
+					require.NoError(t, err)
+					h, i := rig.Place(t, place), fault(at)
+					tryInstaller(h, job, older, newer, i)
+					require.NoError(t, rig.RemoveAll(place))
+					return i.hit != nil
+				})
+			})
+		}
+	}
+}
+
+func tryInstaller(h rig.Host, job string, older, newer rig.Release, i *interrupt) {
+	t, root := h.T, layout.Root(h.Root)
+	deploy := func(release rig.Release, command string) []string {
+		return []string{release.Path("bin/control-deploy"), command, "--root", h.Root}
+	}
+	var state map[string]string
+	var log string
+	if job != "install" {
+		rig.Run(t, deploy(older, "install")...).OK()
+		h.Type("emergency_stop", "OFF")
+		h.Type("global_autonomy", rig.Grant(t))
+		state, log = h.Tree("state"), rig.Read(t, h.LogPath())
+	}
+	command, before := deploy(newer, strings.Replace(job, "upgrade", "install", 1)), h.State()
+	result := tracer.Run(t, command, scopeOf(h), i.decide)
+	about := fmt.Sprint(i.hit, "\n", result.Out, result.Err)
+	require.Zero(t, lifted(h.State())&^lifted(before), about)
+	if job == "upgrade" {
+		require.Equal(t, state, h.Tree("state"), about)
+	}
+
+	rerun := rig.Run(t, command...)
+	require.Zero(t, rerun.Code, "the rerun after %s%s", about, rerun.Err)
+	if job == "uninstall" {
+		require.NoDirExists(t, h.Root, about)
+		saved, _ := filepath.Glob(h.Root + "-audit-*")
+		require.True(t, slices.ContainsFunc(saved, func(path string) bool { return strings.HasPrefix(rig.Read(t, path), log) }), about)
+		return
+	}
+	verified := rig.Run(t, deploy(newer, "verify")...)
+	require.Zero(t, verified.Code, "%s%s", about, verified.Out)
+	require.NoDirExists(t, h.Path("share/older"), about)
+	require.Equal(t, lifted(before), lifted(h.State()), about)
+	report, err := audit.Verify(root)
+	require.NoError(t, err)
+	require.Empty(t, report.Damage, about)
+	require.Contains(t, strings.TrimPrefix(rig.Read(t, h.LogPath()), log), "| install |", about)
+}

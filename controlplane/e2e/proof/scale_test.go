@@ -1,0 +1,63 @@
+package proof_test
+
+import (
+	"flag"
+	"os"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/server"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
+)
+
+var fullScale = flag.Bool("full-scale", false, "make ten million decisions and 10,000 changes")
+
+func TestDecisionsAndChangesLeakNothing(t *testing.T) {
+	changes := 100
+	if *fullScale {
+		changes = 10_000
+	}
+	h := scene{}.prepare(t).template
+	root := layout.Root(h.Root)
+	listener, err := server.Listen(h.Socket())
+	require.NoError(t, err)
+	defer func() { require.NoError(t, listener.Close()) }()
+	go server.New(root, server.DefaultLimits).Serve(listener)
+
+	work := func(changes int) (descriptors, goroutines int, heap uint64) {
+		for n := range changes {
+			open, client := n%2 == 0, gateclient.Client{Socket: h.Socket()}
+			if open {
+				_, err = store.Grant(root, store.Request{Gates: save, Why: "x"})
+			} else {
+				_, err = store.Revoke(root, save, "x")
+			}
+			require.NoError(t, err)
+			require.Equal(t, open, client.Tool("Write").Allow)
+			client.Close()
+			for range 1000 {
+				if root.Reader().CheckSet(save).Allow != open {
+					t.Fatal("a wrong answer")
+				}
+			}
+		}
+		time.Sleep(200 * time.Millisecond) // for the server to see the last connection go
+		entries, err := os.ReadDir("/proc/self/fd")
+		require.NoError(t, err)
+		var memory runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&memory)
+		return len(entries), runtime.NumGoroutine(), memory.HeapAlloc
+	}
+	descriptors, goroutines, heap := work(2)
+	descriptorsAfter, goroutinesAfter, heapAfter := work(changes)
+	t.Logf("descriptors %d to %d, heap %d to %d bytes", descriptors, descriptorsAfter, heap, heapAfter)
+	require.LessOrEqual(t, descriptorsAfter, descriptors)
+	require.LessOrEqual(t, goroutinesAfter, goroutines)
+	require.Less(t, heapAfter, heap+100<<10)
+}

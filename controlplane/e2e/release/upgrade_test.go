@@ -1,0 +1,91 @@
+package release_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/rig"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/appendonly"
+)
+
+// newer is a release in which every program differs, a file is new and another is gone.
+func newer(t *testing.T) rig.Release {
+	release := rig.Unpack(t)
+	rig.Run(t, "sh", "-ec", "cd "+string(release)+`; for program in bin/*; do echo newer >>"$program"; done
+		mkdir share/new; echo x >share/new/file; rm -r share/examples; echo '# newer' >>etc/tools.toml`).OK()
+	release.Resum(t)
+	return release
+}
+
+func TestUpgradeAndRollbackWhileTheGateIsLive(t *testing.T) {
+	t.Parallel()
+	rig.NeedRoot(t)
+	h := rig.Granted(t)
+	gate := []string{h.Path("bin/control-gate"), "--root", h.Root}
+	server := rig.Start(t, append(gate, "serve", "--socket", h.Socket())...)
+	server.Await("listening")
+	agent := rig.Start(t, append(gate, "run", "--user", rig.Agent, "--", "sh", "-c", "echo started; sleep 600")...)
+	agent.Await("started")
+	rig.Write(t, h.Path("etc/declarations"), "MINE=1\n")
+	state, etc, log := h.Tree("state"), h.Tree("etc"), rig.Read(t, h.LogPath())
+
+	for _, step := range []struct {
+		release    rig.Release
+		gone, here string
+	}{{newer(t), "share/examples", "share/new"}, {rig.Shared(), "share/new", "share/examples"}} {
+		deploy(h, step.release).OK("Installed", "TRADING_EFFECTIVE=ON")
+		require.True(t, rig.Read(t, step.release.Path("bin/control-gate")) == rig.Read(t, gate[0]))
+		require.NoDirExists(t, h.Path(step.gone))
+		require.DirExists(t, h.Path(step.here))
+		require.Equal(t, state, h.Tree("state"))
+		require.Equal(t, etc, h.Tree("etc"))
+		added, whole := strings.CutPrefix(rig.Read(t, h.LogPath()), log)
+		require.True(t, whole)
+		require.Regexp(t, `^(\S+ \| alice \| install \| .*\n)+$`, added)
+		h.Ctl("doctor", "--socket", h.Socket()).OK("the gate server answers")
+		require.True(t, agent.Running())
+	}
+	h.Ctl("stop").OK()
+	agent.Wait().Exits(77)
+}
+
+func TestAHostOfThePythonVersionIsAdopted(t *testing.T) {
+	rig.NeedRoot(t)
+	h := rig.Place(t, rig.TempDir(t))
+	const oldLog = "WHEN | WHO | WHAT | OLD | NEW | WHY | BOOT_ID\n# deployed by hand\r\n" +
+		"2026-08-01 09:00:00 | root | emergency_stop | ON | OFF | Freigabe für C:\\neu | " + rig.OtherBoot + "\nno line end"
+	rig.Run(t, "sh", "-ec", `mkdir -p "$1/status" "$1/audit"; cd "$1"; mkdir -m700 state; touch control_reader.py README.md status/latest.txt
+		printf %s "$2" >audit/control_audit.log; chmod 600 audit/*; chattr +a audit/*`, "sh", h.Root, oldLog).OK()
+	for file, content := range map[string]string{
+		"emergency_stop": "OFF\n", "global_autonomy": rig.Grant(t), "productive_mutations": "OFF\n",
+		"save_execution": "OFF\n", "delete_execution": "OFF\n", "trading_execution": "OFF\n",
+	} {
+		h.Type(file, content)
+	}
+	state := h.Tree("state")
+	deploy(h, rig.Shared()).OK("GLOBAL_AUTONOMY_EFFECTIVE=ON", "To retire "+h.Path("control_reader.py"))
+	require.Equal(t, state, h.Tree("state"))
+	require.True(t, strings.HasPrefix(rig.Read(t, h.LogPath()), oldLog+"\n"))
+	h.Ctl("audit", "show").OK("# deployed by hand", `Freigabe für C:\neu`, "no line end\n", "the audit chain starts here")
+	h.Ctl("doctor").OK("control_reader.py")
+	h.Ctl("grant", "mutations", "--for", "1h", "--why", "x").Exits(1, "control_reader.py")
+	require.NoError(t, os.Remove(h.Path("control_reader.py")))
+	h.Ctl("grant", "mutations", "--for", "1h", "--why", "x").OK()
+}
+
+// The files in testdata were written by the first release. Every later one must open them whole.
+func TestTheFirstFormatsStillOpen(t *testing.T) {
+	h := rig.Install(t)
+	_ = appendonly.Set(h.LogPath(), false) // a trial has none
+	for _, name := range []string{"audit/control_audit.log", "audit/control_audit.head", "state/global_autonomy", "state/emergency_stop"} {
+		rig.Write(t, h.Path(name), rig.Read(t, "testdata/format1/"+filepath.Base(name)))
+	}
+	h.Ctl("audit", "verify").OK("accepted break")
+	h.Reader("check", "global").Exits(1, "other_boot")
+	require.NotContains(t, h.Ctl("stop").OK(), "outside")
+	h.Ctl("audit", "verify").OK()
+}
