@@ -33,7 +33,7 @@ func Main(m *testing.M) {
 	runtime.LockOSThread()
 	child := exec.Command("/proc/self/exe", os.Args[1:]...)
 	child.Stdout, child.Stderr = os.Stdout, os.Stderr
-	child.Env = append(os.Environ(), scratchVariable+"="+scratch, "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin", "SUDO_USER=alice", "NO_COLOR=")
+	child.Env = append(os.Environ(), scratchVariable+"="+scratch, "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin", "SUDO_USER=alice", "USER=", "NO_COLOR=")
 	child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
 	if os.Geteuid() == 0 {
 		child.SysProcAttr.Unshareflags = unix.CLONE_NEWNS
