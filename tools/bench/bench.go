@@ -65,12 +65,10 @@ func (b *bench) start(argv ...string) *exec.Cmd {
 	return command
 }
 
-func run(argv ...string) string {
-	output, err := exec.Command(argv[0], argv[1:]...).CombinedOutput()
-	if err != nil {
+func run(argv ...string) {
+	if output, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
 		panic(fmt.Sprintf("%s: %v\n%s", argv, err, output))
 	}
-	return string(output)
 }
 
 func (b *bench) write(name, content string) string {

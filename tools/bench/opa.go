@@ -54,7 +54,8 @@ func (b *bench) askOPA(gate string) func() bool {
 	request := fmt.Appendf(nil, "POST /v0/data/gate/allow HTTP/1.1\r\nHost: opa\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
 	return func() bool {
 		must(conn.Write(request))
-		reply := must(http.ReadResponse(replies, nil))
+		reply, err := http.ReadResponse(replies, nil)
+		check(err)
 		answer := string(must(io.ReadAll(reply.Body)))
 		check(reply.Body.Close())
 		expect(answer == "true\n" || answer == "false\n", "OPA: "+answer)

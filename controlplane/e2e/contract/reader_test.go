@@ -48,7 +48,7 @@ func TestJSONHasEveryFileWithItsCause(t *testing.T) {
 
 func TestDeclarationsCannotPassForAVerdict(t *testing.T) {
 	h := rig.Install(t)
-	six := section12[:strings.Index(section12, "A2-A5")]
+	six, _, _ := strings.Cut(section12, "A2-A5")
 	rig.Write(t, h.Path("etc/declarations"), "\ufeffA=1\r\n\r\nB=ü")
 	require.Equal(t, six+"A=1\nB=ü\n", h.Reader().OK())
 	for _, content := range []string{"SAVE_EFFECTIVE=ON\n", "A=1\x1b[2J\n", "A\u2028B\n", "A\rB\n", "\xff", strings.Repeat("A", 4097)} {

@@ -16,8 +16,8 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-func deploy(h rig.Host, release rig.Release, flags ...string) rig.Result {
-	return rig.Run(h.T, append([]string{"sh", release.Script(), "--root", h.Root}, flags...)...)
+func deploy(h rig.Host, release rig.Release) rig.Result {
+	return rig.Run(h.T, "sh", release.Script(), "--root", h.Root)
 }
 
 // requireRefused requires of the script, and of the deployer alone, that nothing is installed.
