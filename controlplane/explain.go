@@ -60,3 +60,8 @@ func (s *State) EndsMS(g Gate) int64 {
 	}
 	return ends
 }
+
+// StoppedByMarkerAlone reports whether the stop is not on disk, and so will not survive a reboot.
+func (s *State) StoppedByMarkerAlone() bool {
+	return s.Marker == CauseOn && s.Files[EmergencyStop].Raw == Off
+}

@@ -88,6 +88,9 @@ func Parse(g Gate, content []byte) File {
 		line, rest, _ = bytes.Cut(rest, []byte("\n"))
 		line = bytes.Trim(bytes.TrimSuffix(line, []byte("\r")), " \t")
 		if len(line) > 0 && !file.takeLine(g, line) {
+			if bytes.IndexByte(line, '\r') >= 0 {
+				return malformed(g, "a line ends in CR alone, not in LF or CRLF")
+			}
 			return malformed(g, "line "+strconv.Itoa(number)+" is not allowed there")
 		}
 	}

@@ -83,7 +83,7 @@ func runInstall(options install.Options) int {
 		summary = "control-plane " + controlplane.Version + " is already in " + string(root) + ". Nothing changed but the projection."
 	}
 	if os.Geteuid() != 0 {
-		summary += "\nThis is a trial without root: the audit log is a plain file, and the gates bind no one who runs as you."
+		summary += "\nThis is a trial without root: the audit log is a plain file, and the gates bind no one who runs as you. Use it without sudo."
 	} else if !appendonly.IsSet(root.Path(layout.Log)) {
 		summary += "\nThe audit log is a plain file, without chattr +a."
 	}
@@ -117,7 +117,7 @@ func runVerify(options install.Options) int {
 }
 
 func runUninstall(options install.Options) int {
-	savedLog, err := install.Uninstall(options.Root, options.Link)
+	savedLog, err := install.Uninstall(options.Root, options.Link, program.Warn)
 	if err != nil {
 		return program.Exit(err)
 	}

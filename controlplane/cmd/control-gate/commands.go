@@ -19,9 +19,17 @@ import (
 
 func (o options) socketPath() string { return cmp.Or(o.socket, gateclient.DefaultSocket) }
 
+// vetClient refuses a --root that would be ignored, since the answer may be another install's.
+func (o options) vetClient(command string) error {
+	if o.socket == "" && o.Root != controlplane.DefaultRoot {
+		return errors.New(command + " asks a server and reads no install; name that install's server with --socket")
+	}
+	return o.Only(command, "socket")
+}
+
 func check(o options, names []string) int {
 	gates, err := controlplane.ParseSet(names)
-	if err = cmp.Or(err, o.Only("check", "socket")); err != nil {
+	if err = cmp.Or(err, o.vetClient("check")); err != nil {
 		return program.Misuse(err)
 	}
 	client := gateclient.Client{Socket: o.socketPath()}
@@ -61,8 +69,6 @@ func supervised(o options, command []string) int {
 		return program.Misuse(err)
 	case len(command) == 0:
 		return program.Misuse(errors.New("name the command to run after --"))
-	case o.grace < 0:
-		return program.Misuse(errors.New("--grace cannot be negative"))
 	}
 	code, err := supervise.Job{
 		Root: o.Root, Socket: o.socket, Gates: gates, User: o.user, Wait: o.wait,

@@ -27,7 +27,7 @@ func runHook(o options, words []string, usageErr error) int {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
 	if usageErr == nil {
-		usageErr = cmp.Or(cli.NoMore(words[1:]), o.Only("hook", "socket"))
+		usageErr = cmp.Or(cli.NoMore(words[1:]), o.vetClient("hook"))
 	}
 	if usageErr != nil {
 		return block(fmt.Errorf("%w; usage: control-gate hook [--socket PATH], with the tool call on stdin", usageErr))

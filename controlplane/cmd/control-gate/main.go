@@ -61,7 +61,12 @@ func run(args []string) int {
 	o.StringVar(&o.onClose, "on-close", "", "")
 	o.Func("gate", "", func(name string) error { o.gates = append(o.gates, name); return nil })
 	o.BoolVar(&o.wait, "wait", false, "")
-	o.DurationVar(&o.grace, "grace", o.grace, "")
+	o.Func("grace", "", func(typed string) (err error) {
+		if o.grace, err = time.ParseDuration(typed); err != nil || o.grace < 0 {
+			return errors.New("write a time like 500ms, 5s or 1m")
+		}
+		return nil
+	})
 	words, err := o.Words(args, "run")
 	if err == nil && len(words) == 0 {
 		err = errors.New("name a command: serve, check, hook or run")

@@ -77,7 +77,7 @@ func (a *app) revokeCommand() *cobra.Command {
 				return err
 			}
 			holdOn()
-			outcome, err := store.Revoke(a.root, gates, why)
+			outcome, err := store.Revoke(a.root, gates, why, program.Warn)
 			if err != nil {
 				shout("NOT REVOKED", err)
 				a.code = cli.Failed
@@ -131,7 +131,7 @@ func (a *app) reportStop(outcome store.Outcome) int {
 	}
 	say(fmt.Sprintf("%s Every gate of %s is closed.\n", screen.StyleFor(os.Stdout).Alarm(headline), text.Line(string(a.root))))
 	code := report(outcome, 0)
-	if outcome.UntilReboot {
+	if outcome.After.StoppedByMarkerAlone() {
 		program.Warn("this stop is only a marker in " + controlplane.RunFolder + " and will not survive a reboot\n" +
 			"Once the disk can be written, repeat it: " + a.root.Ctl("stop"))
 	}

@@ -35,7 +35,7 @@ func cutStop(args []string) ([]string, bool) {
 		switch {
 		case args[i] == "--root" || args[i] == "--why":
 			i++
-		case strings.EqualFold(args[i], "stop"):
+		case strings.EqualFold(strings.TrimRight(args[i], ",.:;!"), "stop"):
 			return slices.Delete(slices.Clone(args), i, i+1), true
 		case strings.HasPrefix(args[i], "-"):
 		case i == 0 || !strings.HasPrefix(args[i-1], "-") || slices.Contains(others, args[i]):
@@ -68,7 +68,7 @@ func (a *app) stop(args []string) int {
 			words = append(words, args[i])
 		}
 	}
-	outcome, err := store.Stop(a.root, strings.Join(words, " "))
+	outcome, err := store.Stop(a.root, strings.Join(words, " "), program.Warn)
 	if err != nil {
 		shout("NOT STOPPED", err)
 		return cli.Failed

@@ -105,7 +105,7 @@ func TestEveryFaultOfTheHookBlocks(t *testing.T) {
 		requireAllowed(t, s.hook(input))
 	}
 	for _, input := range []string{
-		"", "null", "[]", "{}", good[:len(good)-1], good + good, sized(64<<20 + 1), `{"tool_name":7}`, `{"tool_name":null}`,
+		"", "null", "[]", "{}", good[:len(good)-1], good + good, sized(64<<20 + 1), `{"tool_name":7}`, `{"TOOL_NAME":"Read"}`, `{"tool_name":"Read",}`, `{"tool_name":"Read"]`, `{"tool_name":"Read" "a":1}`, `{"tool_name":null}`,
 		`{"tool_name":["Read"]}`, `{"tool_name":"Read","tool_input":"x"}`, `{"tool_name":"nothing","tool_name":"Read"}`,
 		`{"tool_name":"nothing","Tool_Name":"Read"}`, `{"tool_input":{"tool_name":"Read"}}`, callOf(`Read\ntool nothing`), callOf(`Read `),
 		callOf(`\u001b[2J`), callOf(strings.Repeat("R", 5000)), strings.Replace(good, "pre_", "post_", 1),
@@ -133,6 +133,7 @@ func TestAHookThatIsStuckSignalledOrUnheardStillBlocks(t *testing.T) {
 		command := exec.Command(argv[0], argv[1:]...)
 		command.Stdin = input
 		hook := rig.StartCommand(t, command)
+		require.NoError(t, input.Close())
 		_, err = feed.Write(make([]byte, 1<<20)) // returns once the hook is reading
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = feed.Close() })

@@ -246,3 +246,33 @@ func TestAStopByMarkerEndsTheAgent(t *testing.T) {
 	s.Ctl("stop").Exits(3)
 	a.requireEnded("emergency")
 }
+
+func TestAMountOverTheStateEndsTheAgent(t *testing.T) {
+	s, stopped := serve(t), rig.Install(t)
+	a := startAgent(t, onHost(s), escapes)
+	require.NoError(t, unix.Mount(stopped.Path("state"), s.Path("state"), "", unix.MS_BIND, ""))
+	defer func() { require.NoError(t, unix.Unmount(s.Path("state"), unix.MNT_DETACH)) }()
+	a.requireEnded("emergency")
+}
+
+func TestTheAgentIsVettedAgainAfterTheWait(t *testing.T) {
+	s, socket := serve(t), filepath.Join(rig.TempDir(t), "docker.sock")
+	s.Ctl("revoke", "global").OK()
+	run := append([]string{"env", "DOCKER_HOST=unix://" + socket}, onHost(s, "--wait", "true")...)
+	waiting, interrupted := rig.Start(t, run...), rig.Start(t, run...)
+	waiting.Await("waiting")
+	interrupted.Await("waiting")
+	interrupted.Signal(unix.SIGTERM)
+	interrupted.Wait().Exits(128 + 15)
+	rig.Run(t, "install", "-m666", "/dev/null", socket).OK()
+	s.Ctl("grant", "global", "--why", "x").OK()
+	waiting.Wait().Exits(1, socket)
+}
+
+func TestNohupProtectsTheAgentAndAnInterruptReachesItsGroup(t *testing.T) {
+	s := serve(t)
+	a := startAgent(t, append([]string{"nohup"}, onHost(s)...), `exec 9>"$1"; trap 'exit 7' INT; sh -c 'echo started; exec sleep 600'`)
+	a.Signal(unix.SIGHUP)
+	a.Signal(unix.SIGINT)
+	a.Wait().Exits(7)
+}

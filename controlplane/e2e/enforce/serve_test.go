@@ -63,6 +63,7 @@ func TestAnUnprivilegedUserGetsTrueAnswersAndChangesNothing(t *testing.T) {
 	for _, odd := range [][]string{{}, {""}, {"emergency_stop"}, {"save", "--help"}, {"--version"}, {"save", "--wait"}, {"save", "--socket", ""}} {
 		s.check(odd...).Exits(2)
 	}
+	rig.Run(t, s.Command("control-gate", "check", "save")...).Exits(2, "--socket")
 	conn, err := net.Dial("unix", s.Socket())
 	require.NoError(t, err)
 	replies := bufio.NewScanner(conn)

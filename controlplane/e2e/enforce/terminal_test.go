@@ -68,6 +68,17 @@ func TestTheAgentNeverHoldsTheOperatorsTerminal(t *testing.T) {
 		require.Regexp(t, `inner /dev/pts/\d+`, o.Said())
 		require.NotRegexp(t, `inner.*`+outer+`\s`, o.Said())
 		s.Ctl("stop").OK()
-		o.Wait().Exits(77, "ended the command", "restored")
+		o.Wait().Exits(77, "\x1b[?25h", "the emergency stop is on\r\n", "restored")
 	})
+}
+
+func TestAPromptWorksBehindAPipeAndAfterFg(t *testing.T) {
+	s := serve(t)
+	prompt := strings.Join(onHost(s, "sh", scriptFile(t, `echo asking; read -r name </dev/tty; echo "hello $name"`)), " ")
+	for _, line := range []string{"echo | " + prompt, "set -m; " + prompt + " & sleep 0.5; fg"} {
+		o := atTerminal(t, line)
+		o.Await("asking")
+		o.types("queen\r")
+		o.Wait().OK("hello queen")
+	}
 }

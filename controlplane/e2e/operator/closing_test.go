@@ -145,3 +145,11 @@ func TestWithoutSudoNothingIsPassedOffAsClosed(t *testing.T) {
 	require.Equal(t, before, h.Tree("."))
 	h.RequireOpen(rig.AllGates...)
 }
+
+func TestAFailedRenewalLiftsNoLimit(t *testing.T) {
+	h := rig.InstallIn(t, rig.Disk(t)).GrantAll()
+	h.Ctl("grant", "global", "--for", "1h", "--why", "x").OK()
+	rig.Run(t, "chattr", "+i", h.Path("state/productive_mutations")).OK()
+	h.Ctl("grant", "global", "mutations", "--until-reboot", "--why", "x").Exits(1, "has closed global")
+	h.RequireOpen("mutations")
+}

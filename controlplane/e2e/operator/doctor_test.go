@@ -30,8 +30,11 @@ func TestEachFindingComesWithAFixThatWorksAndOpensNothing(t *testing.T) {
 			before := h.Tree(".")
 			fix := regexp.MustCompile(regexp.QuoteMeta(finding) + `.*\n +fix: (.*)`).FindStringSubmatch(h.Ctl("doctor").Exits(1, finding))[1]
 			require.Equal(t, before, h.Tree("."), "doctor changes nothing")
-			require.Regexp(t, `^sudo \S+controlctl --root \S+ stop;`, fix)
-			rig.Run(t, "sh", "-c", strings.ReplaceAll(fix, "sudo ", "")).OK()
+			require.Regexp(t, `^sudo \S+controlctl --root \S+ stop \|\|`, fix)
+			fix = strings.ReplaceAll(fix, "sudo ", "")
+			rig.Run(t, "sh", "-c", strings.Replace(fix, "--root ", "--root /typo", 1)).Exits(1, "NOT STOPPED")
+			require.Equal(t, before, h.Tree("."), "no repair without the stop")
+			rig.Run(t, "sh", "-c", fix).OK()
 			h.RequireOpen()
 			h.Ctl("refresh").OK()
 			h.Ctl("doctor").OK()

@@ -2,6 +2,7 @@ package operator_test
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -66,6 +67,7 @@ func TestAMarkerThatSomeoneMayNotSeeOrMayRemoveIsNoStop(t *testing.T) {
 	rig.Write(t, h.Path("control_reader.py"), "")
 	remount(t, h, "ro")
 	h.Ctl("stop").Exits(1, "NOT STOPPED", "control_reader.py")
+	h.Ctl("status").OK("NOT STOPPED for control_reader.py")
 }
 
 func TestUnknownIsOff_AMarkerFolderThatCannotBeSearched(t *testing.T) {
@@ -74,4 +76,20 @@ func TestUnknownIsOff_AMarkerFolderThatCannotBeSearched(t *testing.T) {
 	const hide = "mkdir -p /run/control-plane; mount -t tmpfs none /run/control-plane -o mode="
 	rig.Run(t, rig.Inside(t, hide+"700", reader...)...).OK()
 	rig.Run(t, rig.Inside(t, hide+"000", reader...)...).Exits(1, "cannot be searched")
+}
+
+func TestAFrozenFilesystemDoesNotHoldUpAStop(t *testing.T) {
+	t.Parallel()
+	h := rig.InstallIn(t, rig.Disk(t)).GrantAll()
+	rig.Run(t, "fsfreeze", "--freeze", filepath.Dir(h.Root)).OK()
+	thaw := func() { rig.Run(t, "fsfreeze", "--unfreeze", filepath.Dir(h.Root)) }
+	defer thaw()
+	rig.Start(t, h.Command("controlctl", "revoke", "save")...).Await("NOT REVOKED yet")
+	h.RequireOpen(rig.AllGates...)
+	stop := rig.Start(t, h.Command("controlctl", "stop")...)
+	stop.Await("STOPPED by a marker")
+	h.RequireOpen()
+	thaw()
+	require.Contains(t, []int{0, 3}, stop.Wait().Code)
+	require.Equal(t, "ON\n", rig.Read(t, h.Path("state/emergency_stop")))
 }

@@ -76,8 +76,12 @@ func TestNoStaleYes_ReadersClientsAndWritersAreLinearizable(t *testing.T) {
 		func() {
 			perform(act{"grant", chain}, func() bool { return done(store.Grant(root, store.Request{Gates: chain, Why: "x"})) })
 		},
-		func() { perform(act{"close", save}, func() bool { return done(store.Revoke(root, save, "")) }) },
-		func() { perform(act{"close", controlplane.All}, func() bool { return done(store.Stop(root, "")) }) },
+		func() {
+			perform(act{"close", save}, func() bool { return done(store.Revoke(root, save, "", func(string) {})) })
+		},
+		func() {
+			perform(act{"close", controlplane.All}, func() bool { return done(store.Stop(root, "", func(string) {})) })
+		},
 	}
 	var writers, readers sync.WaitGroup
 	var finished atomic.Bool

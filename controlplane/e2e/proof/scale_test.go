@@ -35,7 +35,7 @@ func TestDecisionsAndChangesLeakNothing(t *testing.T) {
 			if open {
 				_, err = store.Grant(root, store.Request{Gates: save, Why: "x"})
 			} else {
-				_, err = store.Revoke(root, save, "x")
+				_, err = store.Revoke(root, save, "x", func(string) {})
 			}
 			require.NoError(t, err)
 			require.Equal(t, open, client.Tool("Write").Allow)

@@ -100,7 +100,7 @@ func TestATrialWithoutRoot(t *testing.T) {
 	as(rig.Shared().Script()).Exits(1, "use sudo", "--root DIR")
 	require.NoError(t, os.Chown(home, 4242, 4242))
 	h := rig.Place(t, filepath.Join(home, "it's new"))
-	require.NotContains(t, as(rig.Shared().Script(), "--root", h.Root).OK("trial", "EMERGENCY_EFFECTIVE=ON", `it'\''s new`), "sudo")
+	require.NotContains(t, as(rig.Shared().Script(), "--root", h.Root).OK("trial", "EMERGENCY_EFFECTIVE=ON", `it'\''s new`), "sudo ")
 	as(h.Command("controlctl", "resume", "--why", "x")...).OK()
 	as(h.Command("controlctl", "grant", "global", "--why", "x")...).OK()
 	as(h.Command("control-gate", "run", "echo", "ran")...).OK("ran")
@@ -117,7 +117,7 @@ func TestInstallingNeverOpensAGate(t *testing.T) {
 		h := rig.Granted(t)
 		rig.Run(t, "sh", "-ec", "cd "+h.Root+"; "+damage).OK()
 		before := h.Tree(".")
-		fix := regexp.MustCompile(`fix: sudo (.* stop);`).FindStringSubmatch(h.Deploy("install").Err)
+		fix := regexp.MustCompile(`fix: sudo (.*)`).FindStringSubmatch(h.Deploy("install").Err)
 		require.Equal(t, before, h.Tree("."), damage)
 		rig.Run(t, "sh", "-c", fix[1]).OK()
 		if !strings.HasPrefix(damage, "mv") {
@@ -132,7 +132,7 @@ func TestInstallingChangesNoStateFileAndCreatesMissingOnesClosed(t *testing.T) {
 	h.Type("trading_execution", "broken")
 	require.NoError(t, errors.Join(os.Chmod(h.Path("state/save_execution"), 0o666), os.Remove(h.Path("state/delete_execution"))))
 	before := h.Tree("state")
-	h.Deploy("install").Exits(1, "save_execution has mode 0666", " stop; ")
+	h.Deploy("install").Exits(1, "save_execution has mode 0666", " stop || ")
 	after := h.Tree("state")
 	delete(after, "state/delete_execution")
 	require.Equal(t, before, after)
@@ -154,7 +154,7 @@ func TestOnlyAnInstallWithoutControlctlStartsAChain(t *testing.T) {
 
 func TestSomeoneElsesFolderIsNeitherTakenNorRemoved(t *testing.T) {
 	h := rig.Place(t, rig.TempDir(t))
-	for _, name := range []string{"bin/tool", "share/notes", "state/history"} {
+	for _, name := range []string{"bin/tool", "share/notes", "state/history", "audit/control_audit.log", "old/control_reader.py"} {
 		rig.Write(t, h.Path(name), "mine")
 	}
 	before := h.Tree(".")
@@ -198,4 +198,17 @@ func TestUninstallStopsSavesTheLogAndRemovesTheRest(t *testing.T) {
 		require.Equal(t, !afterRm, strings.Contains(added, "emergency_stop | OFF | ON"))
 		h.Deploy("uninstall").OK(saved)
 	}
+}
+
+func TestUninstallRemovesNoOtherRecords(t *testing.T) {
+	h := rig.Install(t)
+	rig.Write(t, h.Path("audit/control_audit.log.1"), "older")
+	h.Deploy("uninstall").Exits(1, "other files")
+	require.Equal(t, "older", rig.Read(t, h.Path("audit/control_audit.log.1")))
+
+	h, elsewhere := rig.Install(t), filepath.Join(rig.TempDir(t), "log")
+	require.NoError(t, errors.Join(os.Rename(h.Path("audit"), elsewhere), os.Symlink(elsewhere, h.Path("audit"))))
+	rig.Write(t, elsewhere+"/syslog", "others")
+	h.Deploy("uninstall").OK()
+	require.FileExists(t, elsewhere+"/syslog")
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/user"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -41,23 +42,37 @@ func Lookup(name string) (Account, error) {
 	return Account{Name: found.Username, Home: found.HomeDir, UID: ids[0], GID: ids[1], Groups: ids[2:]}, err
 }
 
-// Writable picks the paths that the account may write. It asks the kernel, so ACLs count.
-func (a Account) Writable(paths ...string) (writable []string, err error) {
-	done := make(chan struct{})
+// WithFileAccess runs work with the account's access to files. The kernel judges, so ACLs count.
+func (a Account) WithFileAccess(work func() error) error {
+	outcome := make(chan error)
 	go func() {
-		defer close(done)
 		runtime.LockOSThread() // never unlocked, so the thread ends with its borrowed identity
-		if err = a.borrowFileIdentity(); err != nil {
-			return
+		err := a.borrowFileIdentity()
+		if err == nil {
+			err = work()
 		}
+		outcome <- err
+	}()
+	return <-outcome
+}
+
+// Writable picks the paths that the account may write.
+func (a Account) Writable(paths ...string) (writable []string, err error) {
+	err = a.WithFileAccess(func() error {
 		for _, path := range paths {
 			if unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS) == nil {
 				writable = append(writable, path)
 			}
 		}
-	}()
-	<-done
+		return nil
+	})
 	return writable, err
+}
+
+// InGroup reports whether the account is in the group of this name.
+func (a Account) InGroup(name string) bool {
+	group, err := user.LookupGroup(name)
+	return err == nil && slices.ContainsFunc(a.Groups, func(id int) bool { return strconv.Itoa(id) == group.Gid })
 }
 
 func (a Account) borrowFileIdentity() error {
@@ -76,6 +91,9 @@ func (a Account) DockerSocket() (string, error) {
 	sockets := []string{"/run/docker.sock", "/var/run/docker.sock", "/run/podman/podman.sock", "/run/containerd/containerd.sock"}
 	if path, ok := strings.CutPrefix(os.Getenv("DOCKER_HOST"), "unix://"); ok {
 		sockets = append(sockets, path)
+	}
+	if a.InGroup("docker") {
+		return sockets[0], nil // as soon as Docker runs
 	}
 	reachable, err := a.Writable(sockets...)
 	if len(reachable) == 0 {

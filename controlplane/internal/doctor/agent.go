@@ -5,9 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"os/user"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -45,9 +43,9 @@ func (e *Exam) Agent(name string) {
 }
 
 func (e *Exam) privileges(agent account.Account) {
-	for _, id := range agent.Groups {
-		if group, err := user.LookupGroupId(strconv.Itoa(id)); err == nil && slices.Contains(rootGroups, group.Name) {
-			e.find(agent.Name+" is in the group "+group.Name, "sudo gpasswd --delete "+text.ShellWord(agent.Name)+" "+group.Name)
+	for _, group := range rootGroups {
+		if agent.InGroup(group) {
+			e.find(agent.Name+" is in the group "+group, "sudo gpasswd --delete "+text.ShellWord(agent.Name)+" "+group)
 		}
 	}
 	limited, cancel := context.WithTimeout(context.Background(), 5*time.Second)
@@ -86,10 +84,10 @@ func (e *Exam) writeAccess(agent account.Account) {
 		e.find(err.Error(), "repeat this with sudo")
 	}
 	if len(owned) > 0 {
-		e.find(agent.Name+" owns "+owned[0]+more(owned), e.repair("chown -R 0:0", string(e.Root)+"/"))
+		e.find(agent.Name+" owns "+owned[0]+more(owned), e.repair(string(e.Root)+"/", "chown -R 0:0"))
 	}
 	for _, path := range writable {
-		e.find(agent.Name+" can write "+path, e.repair("chown 0:0", path)+"; sudo chmod go-w "+text.ShellWord(path))
+		e.find(agent.Name+" can write "+path, e.repair(path, "chown 0:0", "chmod go-w"))
 	}
 }
 

@@ -35,9 +35,11 @@ func (e *Exam) find(problem, fix string) {
 
 func (e *Exam) note(fact string) { e.lines = append(e.lines, "note  "+text.Line(fact)) }
 
-// repair begins with a stop, because mending an owner or a mode can bring a grant to life.
-func (e *Exam) repair(command, path string) string {
-	return e.Root.Ctl("stop") + "; " + e.Root.Sudo(command+" "+text.ShellWord(path))
+func (e *Exam) repair(path string, commands ...string) string {
+	for n := range commands {
+		commands[n] += " " + text.ShellWord(path)
+	}
+	return e.Root.AfterStop(commands...)
 }
 
 // Failed reports whether anything was found.

@@ -46,7 +46,7 @@ func (e *Exam) Permissions(listed manifest.Manifest) {
 	case e.PlainAudit || e.Root.IsTrial():
 		e.note("the audit log is a plain file, which its owner can cut")
 	default:
-		e.find(log+" is not append-only", "sudo chattr +a "+text.ShellWord(log)+", or pass --allow-plain-audit where that is impossible")
+		e.find(log+" is not append-only", "sudo chattr +a "+text.ShellWord(log)+"  # or pass --allow-plain-audit where that is impossible")
 	}
 }
 
@@ -93,7 +93,7 @@ func (e *Exam) entry(name string, fileType uint32, mode fs.FileMode) {
 	case err != nil:
 		e.find(full+": "+err.Error(), reinstall)
 	case stat.Mode&unix.S_IFMT != fileType:
-		e.find(full+" is a symlink or the wrong kind of file", e.Root.Ctl("stop")+"; then move it away if it is still so, and "+reinstall)
+		e.find(full+" is a symlink or the wrong kind of file", e.Root.Ctl("stop")+"  # if it is still so, move it away and "+reinstall)
 	case int(stat.Uid) != owner || owner == 0 && stat.Gid != 0:
 		e.find(fmt.Sprintf("%s belongs to %d:%d", full, stat.Uid, stat.Gid), e.mend(name, fmt.Sprintf("chown %d:%d", owner, group)))
 	case fs.FileMode(stat.Mode&0o7777) != mode:
@@ -108,8 +108,7 @@ func (e *Exam) mend(name, command string) string {
 		full += "/"
 	}
 	if name != layout.Log || !appendonly.IsSet(full) {
-		return e.repair(command, full)
+		return e.repair(full, command)
 	}
-	word := text.ShellWord(full)
-	return e.repair("chattr -a", full) + "; sudo " + command + " " + word + "; sudo chattr +a " + word
+	return e.repair(full, "chattr -a", command, "chattr +a")
 }

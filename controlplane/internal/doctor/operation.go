@@ -23,17 +23,14 @@ func (e *Exam) Operation(socket string) {
 	state := e.Root.Reader().State()
 	e.check("every state file can be read", func() {
 		for _, trouble := range report.Troubles(state) {
-			e.find(trouble, e.Root.Ctl("stop")+", which writes each broken file anew")
-		}
-		if state.Marker == controlplane.CauseOn && state.Files[controlplane.EmergencyStop].Raw != controlplane.On {
-			e.find("the stop is only a marker and will not survive a reboot", "make the disk writable; "+e.Root.Ctl("stop"))
+			e.find(trouble, e.Root.Ctl("stop")+"  # it writes each closed file anew")
 		}
 	})
 	e.check("the audit chain verifies", e.chain)
 	e.check("every change is in the audit log", func() {
 		journal := store.OpenJournal(e.Root, state)
 		for g := range controlplane.All.Gates {
-			if _, recorded := journal.LastChange(g, state.Files[g]); !recorded {
+			if _, recorded := journal.LastChange(g, state.Files[g]); !recorded && store.FolderProblem(state) == "" {
 				e.find("state/"+g.File()+" was changed by hand, and that is not recorded", e.Root.Ctl("refresh"))
 			}
 		}
@@ -70,9 +67,9 @@ func (e *Exam) ancestors() {
 		case err != nil:
 			e.find(folder+": "+err.Error(), "check that folder")
 		case stat.Uid != 0 && int(stat.Uid) != os.Geteuid():
-			e.find(fmt.Sprintf("%s belongs to uid %d, who can swap the whole install", folder, stat.Uid), e.repair("chown 0:0", folder))
+			e.find(fmt.Sprintf("%s belongs to uid %d, who can swap the whole install", folder, stat.Uid), e.repair(folder, "chown 0:0"))
 		case stat.Mode&0o022 != 0 && stat.Mode&unix.S_ISVTX == 0:
-			e.find("group or others can write "+folder+", and so swap the whole install", e.repair("chmod go-w", folder))
+			e.find("group or others can write "+folder+", and so swap the whole install", e.repair(folder, "chmod go-w"))
 		}
 	}
 }
@@ -83,7 +80,7 @@ func (e *Exam) chain() {
 		e.find(err.Error(), "make the log a regular file that root can read")
 	}
 	for _, damage := range verified.Damage {
-		e.find(damage, "look into it, then "+e.Root.Ctl("audit accept --why REASON"))
+		e.find(damage, e.Root.Ctl("audit accept --why REASON")+"  # once you know what happened")
 	}
 	if verified.Unsealed > 0 || verified.Torn {
 		e.note("the log ends in lines that are not sealed yet; the next change seals them")
@@ -108,7 +105,7 @@ func (e *Exam) server(socket string) {
 		client := gateclient.Client{Socket: socket}
 		defer client.Close()
 		if verdict := client.Check(controlplane.Global); verdict.Cause == gateclient.CauseNoAnswer || verdict.Cause == gateclient.CauseBusy {
-			e.find(verdict.Reason, "sudo systemctl restart control-gate.socket control-gate.service, or start control-gate serve")
+			e.find(verdict.Reason, "sudo systemctl restart control-gate.socket control-gate.service  # or start control-gate serve")
 		}
 	})
 }

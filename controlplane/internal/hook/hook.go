@@ -3,6 +3,7 @@ package hook
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,35 +12,6 @@ import (
 
 // MaxInput is the most bytes that a call may have.
 const MaxInput = 64 << 20
-
-type call struct {
-	Event *string   `json:"hook_event_name"`
-	Tool  toolName  `json:"tool_name"`
-	Input toolInput `json:"tool_input"`
-}
-
-// toolName refuses to be given twice: which one would the framework run?
-type toolName struct{ name *string }
-
-func (t *toolName) UnmarshalJSON(value []byte) error {
-	if t.name != nil {
-		return errors.New("tool_name stands twice")
-	}
-	if t.name = new(string); json.Unmarshal(value, t.name) != nil {
-		return errors.New("tool_name is not a string")
-	}
-	return nil
-}
-
-// toolInput is checked for its type and not kept: the map sees only a tool's name.
-type toolInput struct{}
-
-func (toolInput) UnmarshalJSON(value []byte) error {
-	if value[0] != '{' && string(value) != "null" {
-		return errors.New("tool_input is neither an object nor null")
-	}
-	return nil
-}
 
 // ToolName reads one whole call, and returns the tool that it is about.
 func ToolName(input io.Reader) (string, error) {
@@ -50,14 +22,67 @@ func ToolName(input io.Reader) (string, error) {
 	if len(content) > MaxInput {
 		return "", errors.New("the hook's input has more than 64 MiB")
 	}
-	var c call
-	switch err := json.Unmarshal(bytes.TrimPrefix(content, []byte("\ufeff")), &c); {
+	name, err := readCall(json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(content, []byte("\ufeff")))))
+	switch {
+	case errors.Is(err, io.EOF):
+		return "", errors.New("the hook's input is empty or cut off")
 	case err != nil:
 		return "", fmt.Errorf("the hook's input is not one tool call in UTF-8 JSON: %w", err)
-	case c.Tool.name == nil || *c.Tool.name == "":
-		return "", errors.New("the hook's input has no tool_name")
-	case c.Event != nil && *c.Event != "pre_tool_call" && *c.Event != "PreToolUse":
-		return "", errors.New("the hook is wired to the wrong event; use pre_tool_call or PreToolUse")
 	}
-	return *c.Tool.name, nil
+	return name, nil
+}
+
+// readCall takes the keys one by one, because decoding into a struct would forgive TOOL_NAME and
+// let the last of two names win.
+func readCall(decoder *json.Decoder) (name string, err error) {
+	if token, err := decoder.Token(); token != json.Delim('{') {
+		return "", cmp.Or(err, errors.New("it must be an object"))
+	}
+	for named := false; decoder.More(); {
+		switch key, err := decoder.Token(); {
+		case err != nil:
+			return "", err
+		case key != "tool_name":
+			if err := checkValue(decoder, key); err != nil {
+				return "", err
+			}
+		case named || decoder.Decode(&name) != nil:
+			return "", errors.New("tool_name must stand once, as a string")
+		default:
+			named = true
+		}
+	}
+	if _, err := decoder.Token(); err != nil {
+		return "", err
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return "", errors.New("more follows the call")
+	}
+	if name == "" {
+		return "", errors.New("it has no tool_name")
+	}
+	return name, nil
+}
+
+// firstByte stands for a value that is checked and not kept: the map sees only a tool's name.
+type firstByte byte
+
+func (f *firstByte) UnmarshalJSON(value []byte) error {
+	*f = firstByte(value[0])
+	return nil
+}
+
+func checkValue(decoder *json.Decoder, key json.Token) error {
+	if key == "hook_event_name" {
+		var event string
+		if err := decoder.Decode(&event); err != nil || event == "pre_tool_call" || event == "PreToolUse" {
+			return err
+		}
+		return fmt.Errorf("the hook is wired to the event %.40q; use pre_tool_call or PreToolUse", event)
+	}
+	var kind firstByte
+	if err := decoder.Decode(&kind); err != nil || key != "tool_input" || kind == '{' || kind == 'n' {
+		return err
+	}
+	return errors.New("tool_input is neither an object nor null")
 }

@@ -58,15 +58,8 @@ func (i *installer) stageFiles() (*fileChanges, error) {
 }
 
 func isInPlace(root layout.Root, name string, want []byte) bool {
-	info, err := os.Lstat(root.Path(name))
-	if err != nil || info.Mode() != layout.FileMode(name) || info.Size() != int64(len(want)) {
-		return false
-	}
-	if stat := info.Sys().(*syscall.Stat_t); int(stat.Uid) != os.Geteuid() || stat.Uid == 0 && stat.Gid != 0 {
-		return false
-	}
 	have, err := manifest.Read(root.Path(name))
-	return err == nil && bytes.Equal(have, want)
+	return err == nil && bytes.Equal(have, want) && !differs(root.Path(name), layout.FileMode(name))
 }
 
 func (c *fileChanges) pending() bool {

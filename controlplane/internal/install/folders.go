@@ -48,8 +48,10 @@ func (i *installer) protectLog() error {
 		return err
 	}
 	// Once +a is set, the owner and the mode are fixed.
-	err = errors.Join(log.Chown(os.Geteuid(), os.Getegid()), log.Chmod(layout.FileMode(layout.Log)), log.Close())
-	if err != nil || os.Geteuid() != 0 {
+	if differs(path, layout.FileMode(layout.Log)) {
+		err = errors.Join(log.Chown(os.Geteuid(), os.Getegid()), log.Chmod(layout.FileMode(layout.Log)))
+	}
+	if err = errors.Join(err, log.Close()); err != nil || os.Geteuid() != 0 {
 		return err
 	}
 	err = appendonly.Set(path, true)
@@ -59,10 +61,14 @@ func (i *installer) protectLog() error {
 	return err
 }
 
-// needsMending reports whether an existing folder has another owner or mode than the contract's.
 func needsMending(root layout.Root, folder string) bool {
+	return differs(root.Path(folder), layout.FolderMode(folder))
+}
+
+// differs reports whether something exists with another mode, or another owner than the installer.
+func differs(path string, mode fs.FileMode) bool {
 	var stat unix.Stat_t
-	err := unix.Stat(root.Path(folder), &stat)
-	return !errors.Is(err, unix.ENOENT) && (int(stat.Uid) != os.Geteuid() || os.Geteuid() == 0 && stat.Gid != 0 ||
-		fs.FileMode(stat.Mode&0o7777) != layout.FolderMode(folder))
+	err := unix.Stat(path, &stat)
+	return !errors.Is(err, unix.ENOENT) &&
+		(int(stat.Uid) != os.Geteuid() || stat.Uid == 0 && stat.Gid != 0 || fs.FileMode(stat.Mode&0o7777) != mode)
 }

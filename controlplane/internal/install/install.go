@@ -81,6 +81,9 @@ func (i *installer) run() error {
 			return err
 		}
 		if err := files.commit(); err != nil {
+			journal := store.OpenJournal(i.Root, i.Root.Reader().State())
+			journal.Note(audit.WhatInstall, controlplane.Version, "incomplete", "install failed: "+err.Error())
+			_ = journal.Commit(audit.Append) // the error that counts is the first
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/appendonly"
@@ -29,31 +30,39 @@ func (i *installer) preflight() error {
 
 // checkTarget keeps a mistyped --root from turning someone's folder into an install.
 func (i *installer) checkTarget() error {
-	unreadable := i.Root.RequireReadable()
-	if unreadable == nil || errors.Is(unreadable, layout.ErrNeedsRoot) {
-		return unreadable
+	if strings.HasPrefix(string(i.Root)+"/", i.Source+"/") {
+		return fmt.Errorf("%s is inside the unpacked release; choose a folder outside it", i.Root)
 	}
-	entries, err := os.ReadDir(string(i.Root))
-	if errors.Is(err, fs.ErrNotExist) || i.Root.Has(layout.Log) || i.Root.FindPythonReader() != "" {
-		return nil
+	if err := i.Root.RequireReadable(); err == nil || errors.Is(err, layout.ErrNeedsRoot) {
+		return err
 	}
+	if !isRemnant(i.Root) {
+		return fmt.Errorf("%s holds other files and is no install; choose an empty or new folder", i.Root)
+	}
+	return nil
+}
+
+// isRemnant reports whether a folder holds no more than rm -rf, or an install or uninstall that
+// was cut off early or late, leaves behind.
+func isRemnant(root layout.Root) bool {
+	entries, err := os.ReadDir(string(root))
 	for _, entry := range entries {
-		if entry.Name() != layout.Audit && entry.Name() != "lost+found" { // audit/ is made first
-			return fmt.Errorf("%s holds other files and is no install; choose an empty or new folder", i.Root)
+		if name := entry.Name(); name != layout.Audit && name != "lost+found" && (name != layout.State || !root.Has(layout.Log)) {
+			return false
 		}
 	}
-	return err
+	return err == nil || errors.Is(err, fs.ErrNotExist)
 }
 
 func (i *installer) checkFolders() error {
 	for _, folder := range layout.FoldersFor(i.release.shipped.Names())[1:] {
 		if info, err := os.Lstat(i.Root.Path(folder)); err == nil && !info.IsDir() {
-			return fmt.Errorf("%s is a symlink or a file, and must be a folder\nfix: %s; then put a real folder there", i.Root.Path(folder), i.stopCommand())
+			return fmt.Errorf("%s is a symlink or a file, and must be a folder\nfix: %s  # then put a real folder there", i.Root.Path(folder), i.Root.Ctl("stop"))
 		}
 	}
 	now := i.Root.Reader().State()
 	if revived := wouldOpen(i.Root, *now) &^ now.Open(); revived != 0 {
-		return fmt.Errorf("%s\nMending that would open %s\nfix: %s; then install again", now.Detail(controlplane.Global), revived, i.stopCommand())
+		return fmt.Errorf("%s\nMending that would open %s\nfix: %s  # then install again", now.Detail(controlplane.Global), revived, i.Root.Ctl("stop"))
 	}
 	return nil
 }
@@ -70,11 +79,6 @@ func wouldOpen(root layout.Root, state controlplane.State) controlplane.Set {
 		}
 	}
 	return state.Open()
-}
-
-// stopCommand names the release's own controlctl, since the install may have none yet.
-func (i *installer) stopCommand() string {
-	return i.Root.Command(filepath.Join(i.Source, layout.Controlctl), "stop")
 }
 
 func (i *installer) checkAppendOnly() error {

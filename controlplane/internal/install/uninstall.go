@@ -24,12 +24,12 @@ const savedLogInfix = "-audit-"
 
 // Uninstall stops the agent, saves the log beside the root, and removes the install. It returns
 // where the log is. The log goes last, so that a rerun knows what is left for an install.
-func Uninstall(root layout.Root, linkFolder string) (savedLog string, err error) {
+func Uninstall(root layout.Root, linkFolder string, warn func(string)) (savedLog string, err error) {
 	if err := root.RequireReadable(); err == nil {
-		if _, err := store.Stop(root, "uninstall"); err != nil {
+		if _, err := store.Stop(root, "uninstall", warn); err != nil {
 			return "", fmt.Errorf("NOT STOPPED: %w", err)
 		}
-	} else if savedLog = logOfFinished(root); savedLog == "" && !root.Has(layout.Log) {
+	} else if savedLog = earlierSavedLog(root); !isRemnant(root) || savedLog == "" && !root.Has(layout.Log) {
 		return "", err
 	}
 	if err := disableUnits(root); err != nil {
@@ -50,13 +50,8 @@ func Uninstall(root layout.Root, linkFolder string) (savedLog string, err error)
 	return savedLog, removeAll(root)
 }
 
-// logOfFinished finds the log that an earlier uninstall saved, if at most empty folders are left.
-func logOfFinished(root layout.Root) (savedLog string) {
-	entries, _ := os.ReadDir(string(root))
-	inAudit, _ := os.ReadDir(root.Path(layout.Audit))
-	if len(inAudit) > 0 || len(entries) > 1 || len(entries) == 1 && entries[0].Name() != layout.Audit {
-		return ""
-	}
+// earlierSavedLog shows that an uninstall has been here before.
+func earlierSavedLog(root layout.Root) (savedLog string) {
 	beside, _ := os.ReadDir(filepath.Dir(string(root)))
 	for _, entry := range beside {
 		if path := filepath.Join(filepath.Dir(string(root)), entry.Name()); strings.HasPrefix(path, string(root)+savedLogInfix) {
@@ -88,6 +83,7 @@ func saveLog(root layout.Root) (string, error) {
 	return saved.Name(), err
 }
 
+// removeAll takes status/ and then the log last, so that a rerun knows the rest for an install.
 func removeAll(root layout.Root) error {
 	resolved, err := filepath.EvalSymlinks(string(root))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -95,44 +91,47 @@ func removeAll(root layout.Root) error {
 	} else if err != nil {
 		return err
 	}
-	marker, err := root.Reader().MarkerPath()
-	if err != nil {
-		return err
-	}
-	if err := removeAllBut(resolved, layout.Audit); err != nil {
-		return err
-	}
-	log := root.Path(layout.Log)
-	if err := removeAllBut(filepath.Dir(log), filepath.Base(log)); err != nil {
-		return err
-	}
-	if appendonly.IsSet(log) {
-		if err := appendonly.Set(log, false); err != nil {
-			return err
+	marker, markerErr := root.Reader().MarkerPath()
+	entries, err := os.ReadDir(resolved)
+	for _, entry := range entries {
+		if entry.Name() != layout.Audit && entry.Name() != layout.Status {
+			err = cmp.Or(err, os.RemoveAll(root.Path(entry.Name())))
 		}
+	}
+	if err = cmp.Or(err, markerErr); err != nil {
+		return err
 	}
 	_ = os.RemoveAll(marker) // with the state gone, it adds nothing
 	_ = os.Remove(filepath.Dir(marker))
-	if err := os.RemoveAll(resolved); err != nil && !errors.Is(err, unix.EBUSY) { // a mount point stays, empty
+	if err := os.RemoveAll(root.Path(layout.Status)); err != nil {
 		return err
 	}
-	if resolved != string(root) {
-		if info, err := os.Lstat(string(root)); err == nil && info.Mode().Type() == fs.ModeSymlink {
-			return os.Remove(string(root))
-		}
+	if err := removeAudit(root); err != nil {
+		return err
+	}
+	if err := os.Remove(resolved); err != nil && !errors.Is(err, unix.EBUSY) { // a mount point stays, empty
+		return err
+	}
+	if info, err := os.Lstat(string(root)); err == nil && info.Mode().Type() == fs.ModeSymlink {
+		return os.Remove(string(root))
 	}
 	return nil
 }
 
-func removeAllBut(folder, kept string) error {
-	entries, err := os.ReadDir(folder)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for _, entry := range entries {
-		if entry.Name() != kept {
-			err = cmp.Or(err, os.RemoveAll(filepath.Join(folder, entry.Name())))
+// removeAudit removes only the log, which is saved, and its head. Any other file may be a record too.
+func removeAudit(root layout.Root) error {
+	durable.Sweep(root.Path(layout.Audit), 0)
+	if log := root.Path(layout.Log); appendonly.IsSet(log) {
+		if err := appendonly.Set(log, false); err != nil {
+			return err
 		}
 	}
-	return err
+	for _, name := range []string{layout.Head, layout.Log, layout.Audit} {
+		if err := os.Remove(root.Path(name)); errors.Is(err, unix.ENOTEMPTY) {
+			return fmt.Errorf("the install is removed and its log is saved beside it, but %s holds other files, which stay", root.Path(name))
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }

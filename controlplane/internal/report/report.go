@@ -38,6 +38,9 @@ func Troubles(state *controlplane.State) []string {
 	if state.Marker == controlplane.CauseUnreadable && state.Files[controlplane.EmergencyStop].Raw == controlplane.Off {
 		troubles = append(troubles, state.Detail(controlplane.EmergencyStop))
 	}
+	if state.StoppedByMarkerAlone() {
+		troubles = append(troubles, "the stop is only a marker and will not survive a reboot; once the disk is writable, repeat it")
+	}
 	if state.BootID == (controlplane.BootID{}) {
 		troubles = append(troubles, controlplane.CauseNoBootID.Meaning()+"; mount /proc")
 	}
@@ -57,7 +60,7 @@ func Declarations(root layout.Root) (string, error) {
 		case strings.Contains(line, "_EFFECTIVE"):
 			return "", errors.New(layout.Declarations + " holds _EFFECTIVE, which only the reader may print")
 		case strings.ContainsFunc(line, text.IsControl) || !utf8.ValidString(line):
-			return "", errors.New(layout.Declarations + " holds control characters or is not UTF-8")
+			return "", errors.New(layout.Declarations + " holds control characters, a line that ends in CR alone, or is not UTF-8")
 		case line != "":
 			declared += line + "\n"
 		}

@@ -64,9 +64,6 @@ func (s Status) Screen(style Style) string {
 		fmt.Fprintf(&out, "Reason for %s: %s\n", g, shorten(record.Why, 56))
 	}
 	troubles := report.Troubles(&s.State)
-	if s.State.Marker == controlplane.CauseOn && s.State.Files[controlplane.EmergencyStop].Raw == controlplane.Off {
-		troubles = append(troubles, "this stop is only a marker and will not survive a reboot; once the disk is writable, repeat it")
-	}
 	if s.LogErr != "" {
 		troubles = append(troubles, s.LogErr)
 	}
@@ -78,6 +75,8 @@ func (s Status) Screen(style Style) string {
 
 func (s Status) headline(style Style) string {
 	switch open := s.State.Open(); {
+	case s.State.StoppedByMarkerAlone() && s.Root.FindPythonReader() != "":
+		return style.Alarm("NOT STOPPED") + " for " + layout.PythonReader + ", which does not know stop markers."
 	case s.State.Stopped():
 		return style.Alarm("STOPPED.") + " The emergency stop is on, and every gate is closed."
 	case open == 0:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
@@ -15,22 +16,24 @@ import (
 )
 
 // Stop sets the emergency stop and clears every grant. An error means that it is not stopped.
-func Stop(root layout.Root, why string) (Outcome, error) {
-	c := closing{root: root, named: controlplane.SetOf(controlplane.EmergencyStop), files: controlplane.All, why: why}
+// If the disk hangs, stalled is told meanwhile how things stand.
+func Stop(root layout.Root, why string, stalled func(string)) (Outcome, error) {
+	c := closing{root: root, named: controlplane.SetOf(controlplane.EmergencyStop), files: controlplane.All, why: why, stalled: stalled}
 	return c.run()
 }
 
 // Revoke closes gates and the gates that need them. An error means that one may still be open.
-func Revoke(root layout.Root, gates controlplane.Set, why string) (Outcome, error) {
-	c := closing{root: root, named: gates, files: gates | gates.Dependents(), why: why}
+func Revoke(root layout.Root, gates controlplane.Set, why string, stalled func(string)) (Outcome, error) {
+	c := closing{root: root, named: gates, files: gates | gates.Dependents(), why: why, stalled: stalled}
 	return c.run()
 }
 
 type closing struct {
-	root  layout.Root
-	named controlplane.Set // what must close for the command to count
-	files controlplane.Set // those, and the grants that are cleared with them
-	why   string
+	root    layout.Root
+	named   controlplane.Set // what must close for the command to count
+	files   controlplane.Set // those, and the grants that are cleared with them
+	why     string
+	stalled func(string)
 	Outcome
 }
 
@@ -40,6 +43,8 @@ func (c *closing) run() (Outcome, error) {
 	if err := c.root.RequireReadable(); err != nil {
 		return Outcome{}, err
 	}
+	watchdog := time.AfterFunc(closerPatience, c.diskHangs)
+	defer watchdog.Stop()
 	// If state/ was moved away, putting it back must not undo this closing.
 	if durable.Mkdir(c.root.Path(layout.State), layout.FolderMode(layout.State)) == nil {
 		c.miss(durable.Sync(string(c.root)))
@@ -56,6 +61,7 @@ func (c *closing) run() (Outcome, error) {
 	}
 
 	// The gates are closed. The rest is bookkeeping, which may fail.
+	watchdog.Stop()
 	if lock == nil {
 		var err error
 		lock, err = TakeLock(c.root, closerPatience)
@@ -94,24 +100,9 @@ func (c *closing) shut() error {
 	case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0:
 		return explain(err)
 	case !c.isStop():
-		return fmt.Errorf("%w\nA stop works even so: %s", err, c.root.Ctl("stop"))
+		return fmt.Errorf("%w\nA stop has more ways to close: %s", err, c.root.Ctl("stop"))
 	}
 	return c.stopByMarker(err)
-}
-
-func (c *closing) stopByMarker(diskErr error) error {
-	record := audit.Stamp(audit.Who(), c.Before.BootID)
-	record.What, record.New, record.Why = audit.WhatMarker, controlplane.On.String(), c.reason()
-	if err := leaveMarker(c.root, record); err != nil {
-		return fmt.Errorf("%w, and no stop marker could be left: %w\nEnd the agent's process yourself", diskErr, err)
-	}
-	onDisk := keepsClosed(controlplane.EmergencyStop, c.root.Reader().State().Files[controlplane.EmergencyStop])
-	if python := c.root.FindPythonReader(); python != "" && !onDisk {
-		return fmt.Errorf("%w\nA stop marker is set, but %s does not know it. End the agent's process yourself", diskErr, python)
-	}
-	c.ByMarker, c.UntilReboot = true, !onDisk
-	c.miss(diskErr)
-	return nil
 }
 
 // restoreFindings puts back into a later reading what this closing found in the files it closed.
@@ -126,13 +117,19 @@ func (c *closing) restoreFindings(found *controlplane.State) {
 func (c *closing) record(found *controlplane.State, locked, raced bool) {
 	j := OpenJournal(c.root, found)
 	c.Outside = j.noteOutside(found, raced)
+	files := c.After.Files
+	if FolderProblem(c.After) != "" && !c.ByMarker {
+		for g := range c.files.Gates {
+			files[g] = Closed(g) // as written, though no reader takes it now
+		}
+	}
 	if last, recorded := j.last(controlplane.EmergencyStop); c.isStop() && !c.ByMarker &&
 		(recorded != controlplane.On.String() || c.why != "" && c.reason() != last.Why) {
 		// A second stop changes no file, but its reason must not be lost.
-		j.add(controlplane.EmergencyStop, c.After.Files[controlplane.EmergencyStop], j.stamp.Who, c.reason())
+		j.add(controlplane.EmergencyStop, files[controlplane.EmergencyStop], j.stamp.Who, c.reason())
 	}
 	for g := range (c.files & controlplane.Positive).Gates {
-		j.NoteChange(g, c.After.Files[g], c.reason())
+		j.NoteChange(g, files[g], c.reason())
 	}
 	appendTo := audit.AppendUnsealed
 	if locked {

@@ -118,9 +118,17 @@ func notOff(state *controlplane.State) (gates controlplane.Set) {
 	return gates
 }
 
-// requireTrustedFolder knows a fault of the folder by its being the same for two files.
+// FolderProblem is what keeps all files from being read, or "". A fault is the folder's if it is
+// the same for two files.
+func FolderProblem(state *controlplane.State) string {
+	if problem := state.Files[controlplane.EmergencyStop].Problem; problem == state.Files[controlplane.Global].Problem {
+		return problem
+	}
+	return ""
+}
+
 func requireTrustedFolder(root layout.Root, state *controlplane.State) error {
-	if problem := state.Files[controlplane.EmergencyStop].Problem; problem != "" && problem == state.Files[controlplane.Global].Problem {
+	if problem := FolderProblem(state); problem != "" {
 		return fmt.Errorf("%s\nFor the fix: %s", problem, root.Ctl("doctor"))
 	}
 	return nil

@@ -110,6 +110,9 @@ func (j *Journal) noteOutside(state *controlplane.State, closingUnderWay bool) (
 	if state.Marker == controlplane.CauseOn {
 		j.noteMarkerStops()
 	}
+	if FolderProblem(state) != "" {
+		return 0 // that says nothing about the files
+	}
 	for g := range controlplane.All.Gates {
 		file := state.Files[g]
 		if _, same := j.LastChange(g, file); same || closingUnderWay && keepsClosed(g, file) {

@@ -33,6 +33,7 @@ type opening struct {
 	began  time.Duration
 	ticket ticket
 	staged plan
+	placed controlplane.Set // what has been renamed into place
 	Outcome
 }
 
@@ -101,7 +102,9 @@ func (o *opening) openLocked() error {
 			return err
 		}
 	} else if err = o.apply(); err != nil {
-		err = errors.Join(err, o.takeBack())
+		if err = errors.Join(err, o.takeBack()); o.placed&o.Before.Open() != 0 {
+			err = fmt.Errorf("%w\nTo be safe, this has closed %s", err, o.placed&o.Before.Open())
+		}
 	}
 	if err != nil {
 		o.recordFailure(err)
@@ -146,6 +149,7 @@ func (o *opening) apply() error {
 		if err := o.ticket.redeem(o.root, g); err != nil {
 			return err
 		}
+		o.placed |= controlplane.SetOf(g)
 	}
 	if err := syncState(o.root, 0); err != nil {
 		return err
@@ -174,11 +178,11 @@ func (o *opening) clearOldGrants() error {
 	return nil
 }
 
-// takeBack closes what a failed opening may have opened, so that a failure means no.
+// takeBack closes what a failed opening has opened or renewed, so that a failure means no.
+// Putting an earlier grant back instead could undo a closing.
 func (o *opening) takeBack() error {
-	opened := o.gates &^ o.Before.Open()
-	_, err := writeClosed(o.root, opened)
-	return cmp.Or(err, syncState(o.root, opened))
+	_, err := writeClosed(o.root, o.placed)
+	return cmp.Or(err, syncState(o.root, o.placed))
 }
 
 // recordFailure is the second record, which says what the files hold after all.

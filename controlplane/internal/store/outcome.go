@@ -24,7 +24,6 @@ type Outcome struct {
 	Warnings      []string
 	Unrecorded    []string // why a closing, though it holds, is not fully recorded
 	ByMarker      bool     // the stop needed a marker
-	UntilReboot   bool     // and nothing else holds it
 }
 
 func (o *Outcome) miss(err error) {

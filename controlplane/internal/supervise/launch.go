@@ -8,8 +8,6 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 )
 
 const (
@@ -20,10 +18,16 @@ const (
 
 func isLaunched() bool { return os.Args[0] == launchedName && os.Getpid() == 1 }
 
+// catchSignals leaves alone what the caller ignores, as nohup does.
 func catchSignals() <-chan os.Signal {
 	signals := make(chan os.Signal, 16)
-	signal.Notify(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2)
-	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a closed stderr must not end the supervisor
+	for _, passed := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2} {
+		if !signal.Ignored(passed) {
+			signal.Notify(signals, passed)
+		}
+	}
+	// A closed stderr must not end the supervisor, and Ctrl-Z must not seem to pause the agent.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE, unix.SIGTSTP)
 	return signals
 }
 
@@ -34,7 +38,7 @@ func launch(streams [3]*os.File, signals <-chan os.Signal) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	attributes := &syscall.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGKILL, Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS}
+	attributes := &syscall.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGKILL, Cloneflags: unix.CLONE_NEWPID}
 	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
 		attributes.Cloneflags |= unix.CLONE_NEWUSER
 		attributes.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
@@ -61,12 +65,9 @@ func launch(streams [3]*os.File, signals <-chan os.Signal) (int, error) {
 	return exitCode(state.Sys().(syscall.WaitStatus)), nil
 }
 
-// settleIn prepares the new namespaces, and returns the signals that come down the lifeline.
-func (job Job) settleIn() <-chan os.Signal {
+// followLifeline returns the signals that come down the lifeline, and exits at its end.
+func followLifeline() <-chan os.Signal {
 	catchSignals() // and drop them: a signal to the whole service also comes down the lifeline
-	if err := mountOwnProc(); err != nil {
-		job.Warn("the command keeps the outer /proc: " + err.Error())
-	}
 	signals := make(chan os.Signal, 16)
 	unix.CloseOnExec(lifelineFD)
 	go func() {
@@ -81,25 +82,17 @@ func (job Job) settleIn() <-chan os.Signal {
 	return signals
 }
 
-// mountOwnProc lets the command find its own process ids in /proc. A container may have mounted
-// its boot id over the kernel's, and that one has to stay.
+// mountOwnProc lets the command find its own process ids in /proc. Only the thread that starts
+// the command moves to new mounts: the others must go on seeing the state as the host does.
 func mountOwnProc() error {
+	runtime.LockOSThread()
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return err
+	}
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return err
 	}
-	before := (controlplane.Reader{}).State().BootID
-	bootID, err := unix.OpenTree(unix.AT_FDCWD, controlplane.BootIDPath, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = unix.Close(bootID) }()
-	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
-		return err
-	}
-	if (controlplane.Reader{}).State().BootID == before {
-		return nil
-	}
-	return unix.MoveMount(bootID, "", unix.AT_FDCWD, controlplane.BootIDPath, unix.MOVE_MOUNT_F_EMPTY_PATH)
+	return unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 }
 
 func exitCode(status syscall.WaitStatus) int {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"syscall"
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
@@ -40,15 +41,31 @@ func (job Job) Run() (int, error) {
 		return 0, err
 	}
 	if isLaunched() {
-		return job.supervise(agent, ownStreams(), job.settleIn())
+		signals := followLifeline()
+		if err := mountOwnProc(); err != nil {
+			job.Warn("the command keeps the outer /proc: " + err.Error())
+		}
+		return job.supervise(agent, ownStreams(), signals)
 	}
 	if err := job.vet(agent); err != nil {
 		return 0, err
 	}
-	if verdict := job.firstVerdict(); !verdict.Allow {
-		return job.refuse(verdict), nil
+	signals, first := catchSignals(), make(chan gateclient.Verdict, 1)
+	go func() { first <- job.firstVerdict() }()
+	select {
+	case caught := <-signals:
+		return exitCode(syscall.WaitStatus(caught.(syscall.Signal))), nil
+	case verdict := <-first:
+		if !verdict.Allow {
+			return job.refuse(verdict), nil
+		}
 	}
-	signals := catchSignals()
+	if err := job.vet(agent); err != nil { // Docker may have started during the wait
+		return 0, err
+	}
+	if job.Socket == "" && job.Root.IsTrial() {
+		job.Warn("this is a trial install: the command runs as its owner, and could open its own gates")
+	}
 	terminal, err := openTerminal(agent)
 	if err != nil {
 		return 0, fmt.Errorf("cannot give the command a terminal: %w", err)

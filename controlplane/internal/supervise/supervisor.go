@@ -70,6 +70,7 @@ func (job Job) supervise(agent account.Account, streams [3]*os.File, signals <-c
 	if verdict := <-g.first; !verdict.Allow {
 		return job.refuse(verdict), nil
 	}
+	tidyTerminal := rememberTerminal(streams)
 	command, err := start(agent, streams, job.Command)
 	if err != nil {
 		job.Warn(err.Error())
@@ -79,7 +80,7 @@ func (job Job) supervise(agent account.Account, streams [3]*os.File, signals <-c
 	for running := true; running; {
 		select {
 		case caught := <-signals:
-			_ = unix.Kill(command.pid, caught.(syscall.Signal))
+			command.pass(caught.(syscall.Signal))
 		case denial = <-g.denial:
 			running = false
 		case <-command.exited:
@@ -98,16 +99,17 @@ func (job Job) supervise(agent account.Account, streams [3]*os.File, signals <-c
 	if denial.Cause == "" {
 		return exitCode(command.status), nil
 	}
-	job.afterClosing(agent, streams, denial)
+	job.afterClosing(agent, streams, tidyTerminal(), denial)
 	return ExitClosed, nil
 }
 
 // afterClosing does not wait long for its own message: the command may have clogged stderr.
-func (job Job) afterClosing(agent account.Account, streams [3]*os.File, denial gateclient.Verdict) {
+func (job Job) afterClosing(agent account.Account, streams [3]*os.File, reset string, denial gateclient.Verdict) {
 	tell := func(message string) {
+		message, reset = reset+"control-gate: "+text.Line(message)+"\n", ""
 		told := make(chan struct{})
 		go func() {
-			_, _ = streams[2].WriteString("control-gate: " + text.Line(message) + "\n")
+			_, _ = streams[2].WriteString(message)
 			close(told)
 		}()
 		waitFor(told, 100*time.Millisecond)

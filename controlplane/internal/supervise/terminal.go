@@ -4,12 +4,14 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
 // terminal stands between the operator's terminal and the command. With the real one, the agent
@@ -92,20 +94,60 @@ func followSize(outer, master *os.File) {
 }
 
 // relayInput passes keys on raw, so that Ctrl-C reaches the command once. A background job
-// leaves the keyboard to the shell.
+// leaves the keyboard to the shell until it is brought to the foreground.
 func relayInput(master *os.File) (restore func()) {
-	keyboard := int(os.Stdin.Fd())
-	if group, err := unix.IoctlGetUint32(keyboard, unix.TIOCGPGRP); err == nil && int(group) != unix.Getpgrp() {
-		return func() {}
+	keyboard := os.Stdin
+	if !isTerminal(keyboard) {
+		keyboard = os.Stdout // the command may still prompt on /dev/tty
 	}
-	saved, err := term.MakeRaw(keyboard)
-	if err != nil {
-		return func() {}
+	fd := int(keyboard.Fd())
+	var mutex sync.Mutex
+	var saved *term.State
+	take := func() (settled bool) {
+		mutex.Lock()
+		defer mutex.Unlock()
+		if group, err := unix.IoctlGetUint32(fd, unix.TIOCGPGRP); err == nil && int(group) != unix.Getpgrp() {
+			return false
+		}
+		if saved = makeRaw(fd); saved != nil {
+			go func() { _, _ = io.Copy(master, keyboard) }()
+		}
+		return true
 	}
-	if modes, err := unix.IoctlGetTermios(keyboard, unix.TCGETS); err == nil && !isTerminal(os.Stdout) {
+	if !take() {
+		go func() {
+			for !take() {
+				time.Sleep(watch.Interval)
+			}
+		}()
+	}
+	return func() {
+		mutex.Lock() // for good: the program is about to exit
+		if saved != nil {
+			_ = term.Restore(fd, saved)
+		}
+	}
+}
+
+func makeRaw(fd int) *term.State {
+	saved, _ := term.MakeRaw(fd)
+	if modes, err := unix.IoctlGetTermios(fd, unix.TCGETS); err == nil && !isTerminal(os.Stdout) {
 		modes.Oflag |= unix.OPOST // whatever stdout is piped to writes to this terminal too
-		_ = unix.IoctlSetTermios(keyboard, unix.TCSETS, modes)
+		_ = unix.IoctlSetTermios(fd, unix.TCSETS, modes)
 	}
-	go func() { _, _ = io.Copy(master, os.Stdin) }()
-	return func() { _ = term.Restore(keyboard, saved) }
+	return saved
+}
+
+// rememberTerminal returns what a killed program had no time to do: it restores the modes, and
+// gives the codes that leave the alternate screen, show the cursor and end mouse reports.
+func rememberTerminal(streams [3]*os.File) (tidy func() (codes string)) {
+	fd := int(streams[2].Fd())
+	saved, err := term.GetState(fd)
+	return func() string {
+		if err != nil {
+			return ""
+		}
+		_ = term.Restore(fd, saved)
+		return "\x1b[?1047l\x1b[?25h\x1b[?1000;1002;1003;1006;2004l\x1b[0m\n"
+	}
 }

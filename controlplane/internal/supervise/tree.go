@@ -26,7 +26,11 @@ type tree struct {
 }
 
 func start(agent account.Account, streams [3]*os.File, argv []string) (*tree, error) {
-	path, err := exec.LookPath(argv[0])
+	var path string
+	err := agent.WithFileAccess(func() (err error) {
+		path, err = exec.LookPath(argv[0])
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -87,6 +91,15 @@ func (t *tree) reap() {
 			t.status, running = status, false
 			close(t.exited)
 		}
+	}
+}
+
+// pass sends a signal to the command, and the keyboard's signals to its group, as a terminal would.
+func (t *tree) pass(signal syscall.Signal) {
+	if signal == unix.SIGINT || signal == unix.SIGQUIT {
+		_ = unix.Kill(-t.pid, signal)
+	} else {
+		_ = unix.Kill(t.pid, signal)
 	}
 }
 

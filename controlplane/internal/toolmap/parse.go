@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 
@@ -28,8 +27,8 @@ type parser struct {
 // Parse reads a tool map. Anything that it does not know is an error with its line number.
 func Parse(content []byte) (*Map, error) {
 	content = bytes.TrimPrefix(content, []byte("\ufeff"))
-	if !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
-		return nil, errors.New(layout.ToolMap + " is not UTF-8 text; save it as UTF-8")
+	if at := bytes.IndexAny(content, "\x00\ufffd"); at >= 0 { // the second matches any stray byte
+		return nil, lineError(1+bytes.Count(content[:at], []byte("\n")), errors.New("this is not UTF-8 text; save the file as UTF-8"))
 	}
 	p := parser{line: 1}
 	p.Reset(content)

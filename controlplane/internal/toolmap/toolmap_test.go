@@ -57,7 +57,8 @@ var mistakes = map[string]string{
 	"tools = [\"a\"]":                   "line 1: expected [[rule]]",
 	"[[rule]]\n\ntools = [“a”]\n":       "line 3: ",
 	"[[rule]]\ntools = [\"a\"":          "line 2: ",
-	"\xff\xfe[\x00[\x00r\x00u\x00l\x00": "not UTF-8",
+	"\xff\xfe[\x00[\x00r\x00u\x00l\x00": "line 1: this is not UTF-8",
+	"\n# Gr\xfc\xdfe":                   "line 2: this is not UTF-8",
 }
 
 func TestAMistakeIsAnErrorWithItsLine(t *testing.T) {
