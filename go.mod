@@ -7,6 +7,8 @@ require (
 	golang.org/x/sys v0.50.0
 )
 
+require github.com/go-json-experiment/json v1.27.2
+
 require (
 	github.com/anishathalye/porcupine v1.3.1
 	github.com/bazel-contrib/bazel-gazelle/v2 v2.0.0-beta.3 // indirect

@@ -47,9 +47,9 @@ func (r Reader) marker() Cause {
 }
 
 func markerAt(path string) Cause {
-	switch fd, err := openAt(unix.AT_FDCWD, unix.O_PATH|unix.O_NOFOLLOW, path); err {
+	var stat unix.Stat_t
+	switch statAt(unix.AT_FDCWD, path, &stat) {
 	case nil:
-		closeFD(fd)
 		return CauseOn
 	case unix.ENOENT:
 		return ""

@@ -41,24 +41,40 @@ func (r Reader) State() *State {
 // read takes the emergency stop first and needed gates before their dependents. Writers keep
 // the same order, so a reader that races them cannot see a mix that never existed.
 func (r Reader) read(state *State, gates Set, endAtEmergency bool) {
-	var buffer [MaxFileSize + 1]byte
 	folder := openFolder(r.Root, "state")
 	defer folder.close()
 
-	state.Files[EmergencyStop] = folder.readGate(EmergencyStop, buffer[:])
+	state.Files[EmergencyStop] = folder.readGate(EmergencyStop)
 	state.Marker = r.marker()
 	if endAtEmergency && state.Stopped() {
 		return
 	}
 	for g := range (gates & Positive).Gates {
-		state.Files[g] = folder.readGate(g, buffer[:])
+		state.Files[g] = folder.readGate(g)
 	}
-	state.BootID = readBootID(buffer[:])
+	state.BootID = readBootID()
 	state.UptimeMS = Uptime().Milliseconds() // last, so that a slow read cannot stretch a grant
 }
 
-func (f *folder) readGate(g Gate, buffer []byte) File {
-	content, trouble := f.read(g.File(), buffer)
+// readGate starts small: a buffer of the full size would make a new process grow its stack,
+// which costs as much as the decision.
+func (f *folder) readGate(g Gate) File {
+	var buffer [128]byte
+	content, trouble := f.read(g.File(), buffer[:])
+	if len(content) == len(buffer) {
+		return f.readLongGate(g)
+	}
+	return parseUnless(trouble, g, content)
+}
+
+//go:noinline
+func (f *folder) readLongGate(g Gate) File {
+	var buffer [MaxFileSize + 1]byte
+	content, trouble := f.read(g.File(), buffer[:])
+	return parseUnless(trouble, g, content)
+}
+
+func parseUnless(trouble trouble, g Gate, content []byte) File {
 	if trouble.cause != "" {
 		return File{Fault: trouble.cause, Problem: trouble.text}
 	}
@@ -81,13 +97,14 @@ func (r Reader) ReadConfig(name string, buffer []byte) ([]byte, error) {
 }
 
 // readBootID does not insist on procfs: LXC, nspawn and gVisor mount a file of their own there.
-func readBootID(buffer []byte) BootID {
+func readBootID() BootID {
+	var buffer [64]byte
 	fd, err := openAt(unix.AT_FDCWD, unix.O_RDONLY|unix.O_NONBLOCK, BootIDPath)
 	if err != nil {
 		return BootID{}
 	}
 	defer closeFD(fd)
-	n, err := unix.Read(fd, buffer[:64])
+	n, err := unix.Read(fd, buffer[:])
 	if err != nil {
 		return BootID{}
 	}

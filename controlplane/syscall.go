@@ -41,10 +41,11 @@ func openAt(dirFD, flags int, path ...string) (int, error) {
 	}
 }
 
-// statParent is unix.Fstatat(fd, "..") without its allocation.
-func statParent(fd int, stat *unix.Stat_t) error {
-	parent := [...]byte{'.', '.', 0}
-	if _, _, errno := unix.Syscall6(unix.SYS_NEWFSTATAT, uintptr(fd), uintptr(unsafe.Pointer(&parent)), uintptr(unsafe.Pointer(stat)), 0, 0, 0); errno != 0 {
+// statAt is unix.Fstatat for a short path of our own, without its allocation.
+func statAt(dirFD int, path string, stat *unix.Stat_t) error {
+	name := append(append(make([]byte, 0, 64), path...), 0)
+	_, _, errno := unix.Syscall6(unix.SYS_NEWFSTATAT, uintptr(dirFD), uintptr(unsafe.Pointer(&name[0])), uintptr(unsafe.Pointer(stat)), unix.AT_SYMLINK_NOFOLLOW, 0, 0)
+	if errno != 0 {
 		return errno
 	}
 	return nil

@@ -30,7 +30,7 @@ func openFolder(root, name string) folder {
 	if bad.cause != "" {
 		return folder{fd: -1, trouble: bad.about(root + "/" + name)}
 	}
-	if bad := judge(statParent(fd, &stat), &stat, unix.S_IFDIR); bad.cause != "" {
+	if bad := judge(statAt(fd, "..", &stat), &stat, unix.S_IFDIR); bad.cause != "" {
 		closeFD(fd)
 		return folder{fd: -1, trouble: bad.about(root)}
 	}

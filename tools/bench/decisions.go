@@ -7,16 +7,13 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/naive"
 )
 
-func (b *bench) processes(emptyProgram string) {
-	run("cp", emptyProgram, b.path("empty"))
+func (b *bench) processes(emptyProgram, programWithOS string) {
+	run("cp", emptyProgram, programWithOS, b.folder)
 	for _, q := range questions {
 		call := func(size int) string {
 			return b.write("call", fmt.Sprintf(`{"hook_event_name":"PreToolUse","tool_name":%q,"tool_input":{"content":%q}}`,
@@ -29,9 +26,11 @@ func (b *bench) processes(emptyProgram string) {
 		client := process("`control-gate check`, "+q.name, exitCode(q.allow, 1), "", b.command("control-gate", b.root, "check", q.gate, "--socket", b.socket)...)
 		empty, opa := process("empty Go program", 0, "", b.path("empty")), b.opaEval(q.allow, b.write("input", `{"gate":"`+q.gate+`"}`))
 		small, opaSmall := hook(q.name, call(200)), b.opaEval(q.allow, call(200))
-		interleave(500, reader, client, empty, opa, small, opaSmall)
+		withOS := process("one that only imports `os`", 0, "", b.path("withos"))
+		interleave(500, reader, client, empty, withOS, opa, small, opaSmall)
 		printFaster(reader, opa)
 		printWithin(reader, empty)
+		printWithin(reader, withOS)
 		printFaster(client, opa)
 		printFaster(small, opaSmall)
 		if q.allow {
@@ -55,8 +54,15 @@ func (b *bench) sockets() {
 			}
 			ours := &side{name: fmt.Sprintf("Socket, %d at once, %s", clients, q.name), sample: atOnce(q, ourAsks), memoryMB: func() float64 { return peakMB(b.gate) }}
 			opa := &side{name: "OPA's server", sample: atOnce(q, opaAsks), memoryMB: func() float64 { return peakMB(b.opa) }}
-			interleave(20, ours, opa)
+			sides := []*side{ours, opa}
+			if clients == 1 && q.allow {
+				sides = append(sides, &side{name: "a bare round trip with the bare system calls", sample: repeated(4000, b.bareServer())})
+			}
+			interleave(20, sides...)
 			printFaster(ours, opa)
+			for _, floor := range sides[2:] {
+				printWithin(ours, floor)
+			}
 			for _, hangUp := range hangUps {
 				hangUp()
 			}
@@ -95,35 +101,5 @@ func (b *bench) library() {
 		interleave(60, ours, plain, floor)
 		printFaster(ours, plain)
 		printWithin(ours, floor)
-	}
-}
-
-// bareCalls makes the system calls that a fresh, checked decision needs, and nothing else.
-func bareCalls(root string, g controlplane.Gate) func() {
-	name := func(path string) *byte { return must(unix.BytePtrFromString(path)) }
-	state, parent, marker, boot := name(root+"/state"), name(".."), name(controlplane.MarkerFolder), name(controlplane.BootIDPath)
-	files := []*byte{boot}
-	for file := range (controlplane.SetOf(controlplane.EmergencyStop, g) | g.Needs()).Gates {
-		files = append(files, name(file.File()))
-	}
-	var buffer [4096]byte
-	call := func(number, fd uintptr, pointer unsafe.Pointer, third uintptr) uintptr {
-		result, _, _ := unix.RawSyscall(number, fd, uintptr(pointer), third)
-		return result
-	}
-	return func() {
-		folder := call(unix.SYS_OPENAT, 0, unsafe.Pointer(state), unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW)
-		call(unix.SYS_FSTAT, folder, unsafe.Pointer(&buffer), 0)
-		_, _, _ = unix.RawSyscall6(unix.SYS_NEWFSTATAT, folder, uintptr(unsafe.Pointer(parent)), uintptr(unsafe.Pointer(&buffer)), 0, 0, 0)
-		call(unix.SYS_OPENAT, 0, unsafe.Pointer(marker), unix.O_PATH)
-		for _, file := range files {
-			fd := call(unix.SYS_OPENAT, folder, unsafe.Pointer(file), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK)
-			if file != boot {
-				call(unix.SYS_FSTAT, fd, unsafe.Pointer(&buffer), 0)
-			}
-			expect(int(call(unix.SYS_READ, fd, unsafe.Pointer(&buffer), 4096)) > 0, "a bare read")
-			call(unix.SYS_CLOSE, fd, nil, 0)
-		}
-		call(unix.SYS_CLOSE, folder, nil, 0)
 	}
 }

@@ -20,9 +20,12 @@ var questions = []question{{"allow", "save", "Write", true}, {"denial", "trading
 func main() {
 	if len(os.Args) == 3 && os.Args[1] == actCommand {
 		actForEver(os.Args[2])
+	} else if len(os.Args) == 3 && os.Args[1] == echoCommand {
+		echoForEver(os.Args[2])
 	}
 	tarball := flag.String("tarball", "", "the release")
 	empty := flag.String("empty", "", "an empty Go program, built like the release")
+	withOS := flag.String("withos", "", "one that only imports os")
 	only := flag.String("only", "", "run only the parts whose names match: process, socket, library, stop, log, install, idle")
 	huge := flag.Bool("huge", false, "also time a log of ten million records, which takes 2 GB of disk")
 	flag.Parse()
@@ -34,7 +37,7 @@ func main() {
 		name string
 		run  func()
 	}{
-		{"process", func() { b.processes(*empty) }}, {"socket", b.sockets}, {"library", b.library}, {"stop", b.stops},
+		{"process", func() { b.processes(*empty, *withOS) }}, {"socket", b.sockets}, {"library", b.library}, {"stop", b.stops},
 		{"log", func() { b.logs(*huge) }}, {"install", b.installs}, {"idle", b.idle},
 	} {
 		if regexp.MustCompile(*only).MatchString(part.name) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -49,6 +50,7 @@ func serve(o options, words []string) int {
 	} else if err != nil {
 		program.Warn(err.Error() + "; until there is one, every answer is no")
 	}
+	debug.SetGCPercent(25) // the heap is tiny, and would otherwise fill 4 MB with garbage
 	ended, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	listener, err := server.Listen(o.socketPath())

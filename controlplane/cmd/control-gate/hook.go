@@ -21,29 +21,33 @@ const (
 	exitBlock = 2
 	// hookDeadline comes before the examples' timeout, which a framework may take as yes.
 	hookDeadline = 8 * time.Second
+	usualRun     = 3 * time.Millisecond
 )
 
 func runHook(o options, words []string, usageErr error) int {
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
 	if usageErr == nil {
 		usageErr = cmp.Or(cli.NoMore(words[1:]), o.vetClient("hook"))
 	}
 	if usageErr != nil {
 		return block(fmt.Errorf("%w; usage: control-gate hook [--socket PATH], with the tool call on stdin", usageErr))
 	}
-	outcome := make(chan error, 1)
-	go func() { outcome <- guarded(func() error { return askAboutCall(o.socketPath()) }) }()
-	select {
-	case err := <-outcome:
-		if err == nil {
-			return cli.OK
-		}
+	time.AfterFunc(usualRun, func() { os.Exit(block(awaitInterruption())) })
+	if err := guarded(func() error { return askAboutCall(o.socketPath()) }); err != nil {
 		return block(err)
+	}
+	return cli.OK
+}
+
+// awaitInterruption stands guard over a hook that is taking long. Most have ended before it starts,
+// and so are spared its threads.
+func awaitInterruption() error {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	select {
 	case caught := <-signals:
-		return block(fmt.Errorf("the hook got the signal %q", caught))
+		return fmt.Errorf("the hook got the signal %q", caught)
 	case <-time.After(hookDeadline):
-		return block(errors.New("the hook's input did not end in time"))
+		return errors.New("the hook's input did not end in time")
 	}
 }
 
@@ -70,6 +74,7 @@ func askAboutCall(socket string) error {
 }
 
 func block(cause error) int {
+	signal.Ignore(syscall.SIGPIPE) // dying of it would count as yes
 	message := "Blocked by the control plane: " + text.Line(cause.Error())
 	_ = json.NewEncoder(os.Stdout).Encode(struct {
 		Action  string `json:"action"`

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
@@ -140,6 +141,7 @@ func TestAHookThatIsStuckSignalledOrUnheardStillBlocks(t *testing.T) {
 		return hook
 	}
 	waiting, signalled := stuck(), stuck()
+	time.Sleep(2 * time.Second) // it minds signals only once it is taking long
 	signalled.Signal(unix.SIGTERM)
 	requireBlocked(t, signalled.Wait(), "signal")
 	requireBlocked(t, waiting.Wait(), "in time")

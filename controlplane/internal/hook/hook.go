@@ -4,10 +4,11 @@ package hook
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // MaxInput is the most bytes that a call may have.
@@ -22,40 +23,34 @@ func ToolName(input io.Reader) (string, error) {
 	if len(content) > MaxInput {
 		return "", errors.New("the hook's input has more than 64 MiB")
 	}
-	name, err := readCall(json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(content, []byte("\ufeff")))))
-	switch {
-	case errors.Is(err, io.EOF):
+	// Claude Code can send half a surrogate pair, and what is odd inside tool_input is not ours to judge.
+	name, err := readCall(jsontext.NewDecoder(bytes.NewBuffer(bytes.TrimPrefix(content, []byte("\ufeff"))),
+		jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)))
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return "", errors.New("the hook's input is empty or cut off")
-	case err != nil:
-		return "", fmt.Errorf("the hook's input is not one tool call in UTF-8 JSON: %w", err)
+	} else if err != nil {
+		return "", fmt.Errorf("the hook's input is not one tool call in UTF-8 JSON: %.200s", err)
 	}
 	return name, nil
 }
 
-// readCall takes the keys one by one, because decoding into a struct would forgive TOOL_NAME and
-// let the last of two names win.
-func readCall(decoder *json.Decoder) (name string, err error) {
-	if token, err := decoder.Token(); token != json.Delim('{') {
+// readCall takes the keys one by one, so that TOOL_NAME is no name and the last of two does not win.
+func readCall(decoder *jsontext.Decoder) (name string, err error) {
+	if token, err := decoder.ReadToken(); token.Kind() != '{' {
 		return "", cmp.Or(err, errors.New("it must be an object"))
 	}
-	for named := false; decoder.More(); {
-		switch key, err := decoder.Token(); {
-		case err != nil:
+	for {
+		token, err := decoder.ReadToken()
+		if err != nil {
 			return "", err
-		case key != "tool_name":
-			if err := checkValue(decoder, key); err != nil {
-				return "", err
-			}
-		case named || decoder.Decode(&name) != nil:
-			return "", errors.New("tool_name must stand once, as a string")
-		default:
-			named = true
+		} else if token.Kind() == '}' {
+			break
+		}
+		if name, err = readMember(decoder, token.String(), name); err != nil {
+			return "", err
 		}
 	}
-	if _, err := decoder.Token(); err != nil {
-		return "", err
-	}
-	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+	if _, err := decoder.ReadToken(); !errors.Is(err, io.EOF) {
 		return "", errors.New("more follows the call")
 	}
 	if name == "" {
@@ -64,25 +59,27 @@ func readCall(decoder *json.Decoder) (name string, err error) {
 	return name, nil
 }
 
-// firstByte stands for a value that is checked and not kept: the map sees only a tool's name.
-type firstByte byte
-
-func (f *firstByte) UnmarshalJSON(value []byte) error {
-	*f = firstByte(value[0])
-	return nil
-}
-
-func checkValue(decoder *json.Decoder, key json.Token) error {
-	if key == "hook_event_name" {
-		var event string
-		if err := decoder.Decode(&event); err != nil || event == "pre_tool_call" || event == "PreToolUse" {
-			return err
+// readMember reads one value, and returns the tool's name as far as it is known.
+func readMember(decoder *jsontext.Decoder, key, name string) (string, error) {
+	value, err := decoder.ReadValue()
+	if err != nil {
+		return "", err
+	}
+	switch key {
+	case "tool_name":
+		unquoted, err := jsontext.AppendUnquote(nil, value)
+		if err != nil || name != "" || len(unquoted) == 0 {
+			return "", errors.New("tool_name must stand once, as a string")
 		}
-		return fmt.Errorf("the hook is wired to the event %.40q; use pre_tool_call or PreToolUse", event)
+		return string(unquoted), nil
+	case "hook_event_name":
+		if string(value) != `"pre_tool_call"` && string(value) != `"PreToolUse"` {
+			return "", fmt.Errorf("the hook is wired to the event %.40s; use pre_tool_call or PreToolUse", value)
+		}
+	case "tool_input":
+		if value.Kind() != '{' && value.Kind() != 'n' {
+			return "", errors.New("tool_input is neither an object nor null")
+		}
 	}
-	var kind firstByte
-	if err := decoder.Decode(&kind); err != nil || key != "tool_input" || kind == '{' || kind == 'n' {
-		return err
-	}
-	return errors.New("tool_input is neither an object nor null")
+	return name, nil
 }

@@ -3,49 +3,65 @@ package server
 import (
 	"sync"
 
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
-// changes wakes all watching connections from one inotify handle, and sleeps while there are none.
+// reading is the state just after a change or a beat.
+type reading struct {
+	state *controlplane.State
+	beat  bool
+}
+
+// changes serves all watching connections from one inotify handle, and sleeps while there are none.
+// It reads under its mutex, so that no listener gets an older reading after a newer one.
 type changes struct {
 	root      layout.Root
 	mutex     sync.Mutex
-	listeners map[chan<- struct{}]bool
+	listeners map[chan reading]bool
 	running   bool
 }
 
-func (c *changes) subscribe(wake chan<- struct{}) (unsubscribe func()) {
+// subscribe takes a channel with room for one reading, and puts the first there.
+func (c *changes) subscribe(listener chan reading) (unsubscribe func()) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	c.listeners[wake] = true
+	c.listeners[listener] = true
 	if !c.running {
 		c.running = true
 		go c.run(watch.New(c.root))
 	}
+	listener <- reading{state: c.root.Reader().State()}
 	return func() {
 		c.mutex.Lock()
 		defer c.mutex.Unlock()
-		delete(c.listeners, wake)
+		delete(c.listeners, listener)
 	}
 }
 
 func (c *changes) run(watcher *watch.Watcher) {
 	defer watcher.Close()
-	for c.wakeAll() {
-		watcher.Wait(c.root.Reader().State())
+	for state := c.publish(false); state != nil; {
+		state = c.publish(watcher.Wait(state))
 	}
 }
 
-func (c *changes) wakeAll() (anyone bool) {
+// publish returns nil once nobody listens.
+func (c *changes) publish(beat bool) *controlplane.State {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	for wake := range c.listeners {
+	if c.running = len(c.listeners) > 0; !c.running {
+		return nil
+	}
+	state := c.root.Reader().State()
+	for listener := range c.listeners {
 		select {
-		case wake <- struct{}{}:
-		default: // it has a wake-up pending
+		case untaken := <-listener:
+			listener <- reading{state, beat || untaken.beat}
+		default:
+			listener <- reading{state, beat}
 		}
 	}
-	c.running = len(c.listeners) > 0
-	return c.running
+	return state
 }

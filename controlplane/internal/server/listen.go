@@ -7,17 +7,18 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 
-	"github.com/coreos/go-systemd/v22/activation"
 	"golang.org/x/sys/unix"
 )
 
 // Listen takes the socket from systemd if there is one. Otherwise it makes one at path that any
 // local user may connect to, in place of a stale one but never of a live one.
 func Listen(path string) (*net.UnixListener, error) {
-	if files := activation.Files(true); len(files) > 0 {
-		listener, err := net.FileListener(files[0])
-		if unixListener, ok := listener.(*net.UnixListener); ok && len(files) == 1 {
+	// As sd_listen_fds(3) has it. The library for this links crypto/tls, which slows every hook by a sixth.
+	if os.Getenv("LISTEN_PID") == strconv.Itoa(os.Getpid()) {
+		listener, err := net.FileListener(os.NewFile(3, "systemd's socket"))
+		if unixListener, ok := listener.(*net.UnixListener); ok && os.Getenv("LISTEN_FDS") == "1" {
 			return unixListener, nil
 		}
 		return nil, errors.Join(errors.New("systemd must pass exactly one Unix stream socket"), err)

@@ -12,7 +12,6 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/toolmap"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
 // Limits keep one user from starving another.
@@ -38,7 +37,7 @@ func New(root layout.Root, limits Limits) *Server {
 	return &Server{
 		root: root, idle: limits.Idle, tools: toolmap.File{Root: root},
 		guests:  guests{limits: limits, byUser: map[uint32][]*net.UnixConn{}},
-		changes: changes{root: root, listeners: map[chan<- struct{}]bool{}},
+		changes: changes{root: root, listeners: map[chan reading]bool{}},
 	}
 }
 
@@ -103,25 +102,17 @@ func (s *Server) refuseLongLine(conn *net.UnixConn, requests *bufio.Reader) {
 	}
 }
 
-// follow decides afresh for every verdict that it sends, the repeated ones too.
+// follow sends a verdict at each change and each beat, every one from a reading made for it.
 func (s *Server) follow(conn *net.UnixConn, gates controlplane.Set, last gateclient.Verdict) {
-	changed := make(chan struct{}, 1)
-	defer s.changes.subscribe(changed)()
-	beat := time.NewTicker(watch.Interval)
-	defer beat.Stop()
-	for due := false; ; {
-		if verdict := s.decide(gates); due || verdict != last {
-			_ = conn.SetDeadline(time.Now().Add(s.idle))
+	readings := make(chan reading, 1)
+	defer s.changes.subscribe(readings)()
+	for next := range readings {
+		if verdict := VerdictOf(next.state.Decide(gates)); next.beat || verdict != last {
+			_ = conn.SetWriteDeadline(time.Now().Add(s.idle))
 			if _, err := conn.Write(encode(verdict)); err != nil {
 				return
 			}
 			last = verdict
-		}
-		select {
-		case <-changed:
-			due = false
-		case <-beat.C:
-			due = true
 		}
 	}
 }

@@ -16,6 +16,9 @@ import (
 // Interval is the longest that Wait sleeps.
 const Interval = 250 * time.Millisecond
 
+// A mount or a renamed ancestor gives no event, so the watches are also renewed now and then.
+const beatsPerAttach = 20
+
 const changes = unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_MOVE | unix.IN_CREATE | unix.IN_DELETE |
 	unix.IN_DELETE_SELF | unix.IN_MOVE_SELF
 
@@ -25,11 +28,15 @@ type Watcher struct {
 	fd     int
 	events *os.File // nil where inotify cannot be had
 	buffer [4096]byte
+
+	nextBeat time.Time
+	beats    int
+	stale    bool // something happened, perhaps to a watched folder
 }
 
 // New starts watching. Read the state after this, so that no change falls in between.
 func New(root layout.Root) *Watcher {
-	w := &Watcher{root: root}
+	w := &Watcher{root: root, nextBeat: time.Now().Add(Interval)}
 	if fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err == nil {
 		w.fd, w.events = fd, os.NewFile(uintptr(fd), "inotify")
 		w.attach()
@@ -50,21 +57,33 @@ func (w *Watcher) attach() {
 	}
 }
 
-// Wait returns at the next change, when a grant in the last state read expires, or after Interval.
-func (w *Watcher) Wait(last *controlplane.State) {
-	pause := Interval
+// Wait returns at the next change, when a grant in the last state read expires, or at the next
+// beat. Beats come every Interval, whatever happens between them.
+func (w *Watcher) Wait(last *controlplane.State) (beat bool) {
+	until := w.nextBeat
 	for g := range last.Open().Gates {
-		if left := last.EndsMS(g) - controlplane.Uptime().Milliseconds(); left < pause.Milliseconds() {
-			pause = time.Duration(left) * time.Millisecond
+		if left := last.EndsMS(g) - last.UptimeMS; left < time.Until(until).Milliseconds() {
+			until = time.Now().Add(time.Duration(left) * time.Millisecond)
 		}
 	}
 	if w.events == nil {
-		time.Sleep(pause)
-		return
+		time.Sleep(time.Until(until))
+	} else {
+		w.awaitEvent(until)
 	}
-	w.attach()
-	_ = w.events.SetReadDeadline(time.Now().Add(pause))
-	_, _ = w.events.Read(w.buffer[:])
+	if beat = !time.Now().Before(w.nextBeat); beat {
+		w.nextBeat, w.beats = time.Now().Add(Interval), w.beats+1
+	}
+	return beat
+}
+
+func (w *Watcher) awaitEvent(until time.Time) {
+	if w.stale || w.beats%beatsPerAttach == beatsPerAttach-1 {
+		w.attach()
+	}
+	_ = w.events.SetReadDeadline(until)
+	n, _ := w.events.Read(w.buffer[:])
+	w.stale = n > 0
 }
 
 // Close stops watching.
