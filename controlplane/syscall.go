@@ -51,5 +51,13 @@ func statAt(dirFD int, path string, stat *unix.Stat_t) error {
 	return nil
 }
 
+// fstat is unix.Fstat without the scheduler: the file was opened just now, so this cannot block.
+func fstat(fd int, stat *unix.Stat_t) error {
+	if _, _, errno := unix.RawSyscall(unix.SYS_FSTAT, uintptr(fd), uintptr(unsafe.Pointer(stat)), 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
 // closeFD closes a handle that was only read, which can neither block nor lose anything.
 func closeFD(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }

@@ -72,7 +72,7 @@ func openTrusted(dirFD, flags int, fileType uint32, stat *unix.Stat_t, path ...s
 	if err != nil {
 		return -1, troubleFrom(err)
 	}
-	if bad := judge(unix.Fstat(fd, stat), stat, fileType); bad.cause != "" {
+	if bad := judge(fstat(fd, stat), stat, fileType); bad.cause != "" {
 		closeFD(fd)
 		return -1, bad
 	}

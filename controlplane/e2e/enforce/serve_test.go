@@ -129,7 +129,7 @@ func TestNoStaleYes_OverAThousandStopsUnderLoad(t *testing.T) {
 	h.Serve(h.Socket())
 	var phase, allows, afterStop, stale atomic.Int64 // the phase is odd from a stop's return to the next resume
 	var clients sync.WaitGroup
-	for range 2 {
+	for range 4 {
 		clients.Go(func() {
 			client := gateclient.Client{Socket: h.Socket()}
 			for began := phase.Load(); began >= 0; began = phase.Load() {

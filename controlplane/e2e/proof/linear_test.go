@@ -53,8 +53,12 @@ func TestNoStaleYes_ReadersClientsAndWritersAreLinearizable(t *testing.T) {
 	require.NoError(t, err)
 	defer func() { require.NoError(t, listener.Close()) }()
 	go server.New(root, server.DefaultLimits).Serve(listener)
-	client := gateclient.Client{Socket: h.Socket()}
-	defer client.Close()
+	asks := []func() bool{func() bool { return root.Reader().CheckSet(save).Allow }}
+	for range 4 {
+		client := &gateclient.Client{Socket: h.Socket()}
+		defer client.Close()
+		asks = append(asks, func() bool { return client.CheckSet(save).Allow })
+	}
 
 	var history []porcupine.Operation
 	var mutex sync.Mutex
@@ -93,7 +97,7 @@ func TestNoStaleYes_ReadersClientsAndWritersAreLinearizable(t *testing.T) {
 			}
 		})
 	}
-	for _, ask := range []func() bool{func() bool { return root.Reader().CheckSet(save).Allow }, func() bool { return client.CheckSet(save).Allow }} {
+	for _, ask := range asks {
 		readers.Go(func() {
 			for ; !finished.Load(); time.Sleep(100 * time.Microsecond) {
 				perform(act{"check", save}, ask)

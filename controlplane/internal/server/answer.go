@@ -32,11 +32,11 @@ func (s *Server) answer(line string) (verdict gateclient.Verdict, watched contro
 	if words[0] == "watch" {
 		watched = gates
 	}
-	return s.decide(gates), watched
+	return VerdictOf(s.decide(gates)), watched
 }
 
-func (s *Server) decide(gates controlplane.Set) gateclient.Verdict {
-	return VerdictOf(s.root.Reader().CheckSet(gates))
+func (s *Server) decide(gates controlplane.Set) controlplane.Decision {
+	return s.queues[gates].decide(func() controlplane.Decision { return s.root.Reader().CheckSet(gates) })
 }
 
 // VerdictOf leaves out a decision's detail, which is for root.
@@ -53,7 +53,7 @@ func (s *Server) decideTool(name string) gateclient.Verdict {
 	for _, need := range needs {
 		gates |= need.Needs
 	}
-	decision := s.root.Reader().CheckSet(gates)
+	decision := s.decide(gates)
 	verdict := VerdictOf(decision)
 	switch {
 	case decision.Cause == controlplane.CauseEmergency:

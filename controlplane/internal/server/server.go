@@ -28,6 +28,7 @@ type Server struct {
 	root    layout.Root
 	idle    time.Duration
 	tools   toolmap.File
+	queues  [controlplane.Positive + 1]queue // by set of gates
 	guests  guests
 	changes changes
 }
