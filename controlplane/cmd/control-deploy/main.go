@@ -97,7 +97,7 @@ func runInstall(options install.Options) int {
 			program.Warn(warning)
 		}
 	}
-	code := program.Print(text.Lines(summary + "\n\n" + state + "\nTo stop everything: " + root.Ctl("stop") + "\n"))
+	code := program.Print(text.Lines(summary + "\n\n" + state + "\nTo stop everything: " + root.Command(root.Path(layout.Controlctl), "stop") + "\n"))
 	if result.Findings != "" {
 		return program.Exit(errors.New("the installer does not change these files:\n" + result.Findings))
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -97,8 +96,8 @@ func (a *app) acceptCommand() *cobra.Command {
 		Example: `  sudo controlctl audit accept --why "restored from Monday's backup"`,
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			if strings.TrimSpace(why) == "" {
-				return errors.New("the audit log needs a reason: " + a.root.Ctl("audit accept --why REASON"))
+			if err := needReason(why, a.root.Ctl("audit accept --why REASON")); err != nil {
+				return err
 			}
 			damage, err := store.Accept(a.root, why)
 			if a.code = program.Exit(err); a.code != cli.OK {

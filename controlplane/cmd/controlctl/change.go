@@ -20,6 +20,13 @@ import (
 // holdOn lets a change finish and report truly through a lost terminal, a closed pipe or Ctrl-C.
 func holdOn() { signal.Ignore(syscall.SIGPIPE, syscall.SIGHUP, syscall.SIGINT) }
 
+func needReason(why, working string) error {
+	if strings.TrimSpace(why) == "" {
+		return errors.New("the audit log needs a reason: " + working)
+	}
+	return nil
+}
+
 func (a *app) grantCommand() *cobra.Command {
 	var request store.Request
 	command := &cobra.Command{
@@ -34,8 +41,8 @@ or named too. No gate opens that you do not name.`,
 			if request.Gates, err = a.parseGates(names); err != nil {
 				return err
 			}
-			if strings.TrimSpace(request.Why) == "" {
-				return errors.New("the audit log needs a reason: " + request.Command(a.root))
+			if err := needReason(request.Why, request.Command(a.root)); err != nil {
+				return err
 			}
 			signal.Ignore(syscall.SIGPIPE)
 			outcome, err := store.Grant(a.root, request)
@@ -103,8 +110,8 @@ func (a *app) resumeCommand() *cobra.Command {
 		Example: `  sudo controlctl resume --why "cause found and fixed"`,
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			if strings.TrimSpace(why) == "" {
-				return errors.New("the audit log needs a reason: " + a.root.Ctl("resume --why REASON"))
+			if err := needReason(why, a.root.Ctl("resume --why REASON")); err != nil {
+				return err
 			}
 			signal.Ignore(syscall.SIGPIPE)
 			switch outcome, err := store.Resume(a.root, why); {

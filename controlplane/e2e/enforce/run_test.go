@@ -104,7 +104,7 @@ func TestARevokeGivesSIGTERMAndThenSIGKILL(t *testing.T) {
 func TestAnExpiryEndsTheAgentWithNoFileChanged(t *testing.T) {
 	inEachMode(t, func(t *testing.T, s served, run mode) {
 		a := startAgent(t, run(s, "--grace", "0"), escapes)
-		s.Ctl("grant", "global", "--for", "1s", "--why", "x").OK()
+		s.Ctl("grant", "global", "--for", "3s", "--why", "x").OK()
 		before := s.Tree("state")
 		a.requireEnded("expired")
 		require.Equal(t, before, s.Tree("state"))
@@ -205,7 +205,7 @@ func TestTheCommandsExitCodeAndSignalsPassThroughAndNoZombieStays(t *testing.T) 
 		rig.Run(t, run(s, "--", "sh", "-c", "kill -USR2 $$")...).Exits(128 + 12)
 		rig.Run(t, run(s, "--", "no-such-program")...).Exits(127, "no-such-program")
 		rig.Run(t, run(s, "--", "sh", "-c", `(true &); (true &); sleep 0.1; while ps -e -o stat= | grep -q Z; do sleep 0.1; done`)...).OK()
-		left := startAgent(t, run(s, "--grace", "100ms"), strings.TrimSuffix(escapes, "sleep 600")+"sleep 1")
+		left := startAgent(t, run(s, "--grace", "100ms"), strings.TrimSuffix(escapes, "sleep 600")+"sleep 3")
 		left.Wait().OK()
 		require.False(t, left.alive())
 

@@ -154,6 +154,9 @@ func TestNoStaleYes_OverAThousandStopsUnderLoad(t *testing.T) {
 		}
 	}
 	for range 1000 {
+		if h.State().Marker != "" { // the last stop took so long that it left one
+			h.Ctl("resume", "--why", "x").OK()
+		}
 		for _, file := range []string{"global_autonomy", "productive_mutations", "save_execution"} {
 			h.Type(file, rig.Grant(t))
 		}

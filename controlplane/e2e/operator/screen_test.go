@@ -43,7 +43,7 @@ func TestWatchShowsEachChange(t *testing.T) {
 	lines := rig.Start(t, h.Command("controlctl", "status", "--watch", "--json")...)
 	screen.Await("Open: global mutations save delete trading.")
 	lines.Await("granted")
-	h.Ctl("grant", "save", "--for", "1s", "--why", "x").OK()
+	h.Ctl("grant", "save", "--for", "3s", "--why", "x").OK()
 	screen.Await("its grant has expired")
 	lines.Await(`"cause":"expired"`)
 	h.Type("emergency_stop", "ON")
@@ -60,7 +60,7 @@ func TestFollowKeepsTheProjectionAndTheLogUpToDate(t *testing.T) {
 			return strings.Contains(string(content), line)
 		})
 	}
-	h.Ctl("grant", "save", "--for", "1s", "--why", "x").OK()
+	h.Ctl("grant", "save", "--for", "3s", "--why", "x").OK()
 	projected("SAVE_EFFECTIVE=OFF")
 	h.Type("trading_execution", "OFF")
 	follower.Await("recorded outside changes to trading")

@@ -7,6 +7,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"syscall"
@@ -30,6 +31,8 @@ func Main(m *testing.M) {
 	}
 	scratch, err := os.MkdirTemp("/tmp", "rig") // other uids must get there, and a socket's path must be short
 	must(errors.Join(err, os.Chmod(scratch, 0o755)))
+	// The child must not inherit these as ignored, and this process must live to clear up.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGINT, unix.SIGHUP)
 	runtime.LockOSThread()
 	child := exec.Command("/proc/self/exe", os.Args[1:]...)
 	child.Stdout, child.Stderr = os.Stdout, os.Stderr

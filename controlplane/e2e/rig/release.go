@@ -32,7 +32,9 @@ var Tarball = sync.OnceValue(func() string {
 		args = append(args, "bin/"+program+"=0755="+filepath.Join(built, program))
 	}
 	must(fs.WalkDir(os.DirFS(Top), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || name == ".git" {
+		if err != nil {
+			return err
+		} else if name == ".git" && entry.IsDir() {
 			return fs.SkipDir
 		}
 		_, err = os.Lstat(filepath.Join(Top, name)) // so that go test's cache knows what was built

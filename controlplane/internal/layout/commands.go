@@ -19,6 +19,11 @@ func (r Root) Ctl(arguments string) string {
 	} else if self, err := os.Executable(); err == nil && !r.Has(Controlctl) {
 		program = filepath.Join(filepath.Dir(self), filepath.Base(Controlctl)) // the release's, until one is installed
 	}
+	return r.Command(program, arguments)
+}
+
+// Command spells a command of one of the programs for this install, ready to paste.
+func (r Root) Command(program, arguments string) string {
 	words := []string{text.ShellWord(program)}
 	if r != controlplane.DefaultRoot {
 		words = append(words, "--root", text.ShellWord(string(r)))

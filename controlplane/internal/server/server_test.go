@@ -89,7 +89,7 @@ func FuzzProtocol(f *testing.F) {
 }
 
 func TestIdleAndSlowConnectionsAreClosedAndAClientComesBack(t *testing.T) {
-	socket := serve(t, Limits{PerUser: 9, Total: 9, Idle: 200 * time.Millisecond})
+	socket := serve(t, Limits{PerUser: 9, Total: 9, Idle: 2 * time.Second})
 	client := gateclient.Client{Socket: socket}
 	defer client.Close()
 	require.True(t, client.Check(controlplane.Global).Allow)

@@ -38,7 +38,7 @@ type opening struct {
 }
 
 func (o *opening) run() (Outcome, error) {
-	err := RequireReason(o.why)
+	err := checkReason(o.why)
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -88,6 +88,23 @@ func (o *opening) openLocked() error {
 	}
 	o.staged.clears, o.Capped = now.clears, o.staged.capped
 
+	logSize := sizeOfLog(o.root)
+	if err = o.record(); err == nil {
+		err = o.apply()
+	} else if logSize == sizeOfLog(o.root) {
+		return err // nothing has changed
+	}
+	if err != nil {
+		err = o.takeBack(err)
+	}
+	sweep(o.root)
+	if err := projection.Write(o.root); err != nil {
+		o.warn(err.Error())
+	}
+	return err
+}
+
+func (o *opening) record() error {
 	j := OpenJournal(o.root, o.Before)
 	o.Outside = j.NoteOutside(o.Before)
 	for g := range (o.staged.clears &^ o.gates).Gates {
@@ -96,25 +113,11 @@ func (o *opening) openLocked() error {
 	for g := range o.gates.Gates {
 		j.add(g, o.staged.files[g], j.stamp.Who, o.why)
 	}
-	logSize := sizeOfLog(o.root)
-	if err = j.Commit(audit.Append); err != nil {
-		if err = fmt.Errorf("nothing opens without a record: %w", err); logSize == sizeOfLog(o.root) {
-			return err
-		}
-	} else if err = o.apply(); err != nil {
-		if err = errors.Join(err, o.takeBack()); o.placed&o.Before.Open() != 0 {
-			err = fmt.Errorf("%w\nTo be safe, this has closed %s", err, o.placed&o.Before.Open())
-		}
-	}
-	if err != nil {
-		o.recordFailure(err)
+	if err := j.Commit(audit.Append); err != nil {
+		return fmt.Errorf("nothing opens without a record: %w", err)
 	}
 	o.warn(j.Warning)
-	sweep(o.root)
-	if err := projection.Write(o.root); err != nil {
-		o.warn(err.Error())
-	}
-	return err
+	return nil
 }
 
 // recheck refuses what was staged if the state has moved against it.
@@ -180,9 +183,14 @@ func (o *opening) clearOldGrants() error {
 
 // takeBack closes what a failed opening has opened or renewed, so that a failure means no.
 // Putting an earlier grant back instead could undo a closing.
-func (o *opening) takeBack() error {
+func (o *opening) takeBack(cause error) error {
 	_, err := writeClosed(o.root, o.placed)
-	return cmp.Or(err, syncState(o.root, o.placed))
+	cause = errors.Join(cause, err, syncState(o.root, o.placed))
+	if renewed := o.placed & o.Before.Open(); renewed != 0 {
+		cause = fmt.Errorf("%w\nTo be safe, this has closed %s", cause, renewed)
+	}
+	o.recordFailure(cause)
+	return cause
 }
 
 // recordFailure is the second record, which says what the files hold after all.

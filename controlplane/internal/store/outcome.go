@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
@@ -46,12 +45,9 @@ func explain(err error) error {
 	return err
 }
 
-// RequireReason refuses a reason that is blank or too long for an opening.
-func RequireReason(why string) error {
-	switch {
-	case strings.TrimSpace(why) == "":
-		return errors.New("the audit log needs a reason: add --why TEXT")
-	case len(why) > audit.MaxReason:
+// checkReason refuses a reason that is too long for an opening.
+func checkReason(why string) error {
+	if len(why) > audit.MaxReason {
 		return fmt.Errorf("the reason has %d bytes; shorten it to %d", len(why), audit.MaxReason)
 	}
 	return nil

@@ -27,7 +27,7 @@ func Refresh(root layout.Root) (outcome Outcome, err error) {
 // Accept records that the log's damage has been looked into, and chains the log anew as it is.
 // It returns that damage, and changes nothing if there is none.
 func Accept(root layout.Root, why string) (damage []string, err error) {
-	if err := RequireReason(why); err != nil {
+	if err := checkReason(why); err != nil {
 		return nil, err
 	}
 	err = withLock(root, func() error {
