@@ -150,6 +150,8 @@ func (m *machine) compare(t *rapid.T) {
 	require.Equal(t, m.emergency, strings.Contains(shown, "EMERGENCY_EFFECTIVE=ON"))
 	for g := range controlplane.Positive.Gates {
 		require.Equal(t, m.isOpen(g.String()), strings.Contains(shown, g.Key()+"=ON"), g)
+		_, onDisk := m.grants[g.String()]
+		require.Equal(t, onDisk, m.h.State().Files[g].Raw == controlplane.On, "the grant for %s", g)
 	}
 }
 
