@@ -170,6 +170,9 @@ func TestRandomCommandsEditsExpiriesAndRebootsAgreeWithAModel(t *testing.T) {
 	}
 	rapid.Check(t, func(rt *rapid.T) {
 		m := &machine{world{grants: map[string]modelGrant{}}, s.fresh(t), bootFile}
+		for _, gate := range rig.AllGates {
+			m.grants[gate] = modelGrant{-1, never} // from the real boot
+		}
 		rt.Repeat(m.actions())
 		require.Zero(rt, m.run("controlctl", "audit", "verify").Code)
 	})
