@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -31,6 +32,7 @@ func runHook(o options, words []string, usageErr error) int {
 	if usageErr != nil {
 		return block(fmt.Errorf("%w; usage: control-gate hook [--socket PATH], with the tool call on stdin", usageErr))
 	}
+	debug.SetGCPercent(-1) // the input is bounded and all in use, so collecting would only triple the time
 	time.AfterFunc(usualRun, func() { os.Exit(block(awaitInterruption())) })
 	if err := guarded(func() error { return askAboutCall(o.socketPath()) }); err != nil {
 		return block(err)
