@@ -96,7 +96,7 @@ func (a *app) acceptCommand() *cobra.Command {
 		Example: `  sudo controlctl audit accept --why "restored from Monday's backup"`,
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			if err := needReason(why, a.root.Ctl("audit accept --why REASON")); err != nil {
+			if err := a.needReason(why, "audit accept --why REASON"); err != nil {
 				return err
 			}
 			damage, err := store.Accept(a.root, why)

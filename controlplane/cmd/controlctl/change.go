@@ -20,9 +20,10 @@ import (
 // holdOn lets a change finish and report truly through a lost terminal, a closed pipe or Ctrl-C.
 func holdOn() { signal.Ignore(syscall.SIGPIPE, syscall.SIGHUP, syscall.SIGINT) }
 
-func needReason(why, working string) error {
+// needReason touches no file on the way to an opening, whose first step must be its ticket.
+func (a *app) needReason(why, arguments string) error {
 	if strings.TrimSpace(why) == "" {
-		return errors.New("the audit log needs a reason: " + working)
+		return errors.New("the audit log needs a reason: " + a.root.Ctl(arguments))
 	}
 	return nil
 }
@@ -41,7 +42,7 @@ or named too. No gate opens that you do not name.`,
 			if request.Gates, err = a.parseGates(names); err != nil {
 				return err
 			}
-			if err := needReason(request.Why, request.Command(a.root)); err != nil {
+			if err := a.needReason(request.Why, request.Arguments()); err != nil {
 				return err
 			}
 			signal.Ignore(syscall.SIGPIPE)
@@ -110,7 +111,7 @@ func (a *app) resumeCommand() *cobra.Command {
 		Example: `  sudo controlctl resume --why "cause found and fixed"`,
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			if err := needReason(why, a.root.Ctl("resume --why REASON")); err != nil {
+			if err := a.needReason(why, "resume --why REASON"); err != nil {
 				return err
 			}
 			signal.Ignore(syscall.SIGPIPE)

@@ -29,7 +29,7 @@ func ToolName(input io.Reader) (string, error) {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return "", errors.New("the hook's input is empty or cut off")
 	} else if err != nil {
-		return "", fmt.Errorf("the hook's input is not one tool call in UTF-8 JSON: %.200s", err)
+		return "", fmt.Errorf("the hook's input is not one tool call in UTF-8 JSON: %.200w", err)
 	}
 	return name, nil
 }

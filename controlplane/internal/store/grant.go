@@ -47,7 +47,7 @@ func (r Request) plan(root layout.Root, state *controlplane.State, ends int64) (
 	case lacking != 0:
 		whole := r
 		whole.Gates |= lacking
-		return p, fmt.Errorf("%s cannot open without %s\nName them all: %s", r.Gates&lacking.Dependents(), lacking, whole.Command(root))
+		return p, fmt.Errorf("%s cannot open without %s\nName them all: %s", r.Gates&lacking.Dependents(), lacking, root.Ctl(whole.Arguments()))
 	}
 
 	p.files = state.Files
@@ -71,7 +71,7 @@ func (r Request) checkLimit(root layout.Root, state *controlplane.State, g contr
 		timed, endless := r, r
 		timed.For, endless.UntilReboot = time.Hour, true
 		return fmt.Errorf("%s has %s left, and this would lift that limit\nSet a new one: %s\nOr lift it:    %s",
-			g, Span(state.EndsMS(g)-state.UptimeMS), timed.Command(root), endless.Command(root))
+			g, Span(state.EndsMS(g)-state.UptimeMS), root.Ctl(timed.Arguments()), root.Ctl(endless.Arguments()))
 	}
 	if ends == controlplane.NoExpiry {
 		return nil
@@ -83,15 +83,15 @@ func (r Request) checkLimit(root layout.Root, state *controlplane.State, g contr
 	return nil
 }
 
-// Command spells the request, ready to paste.
-func (r Request) Command(root layout.Root) string {
+// Arguments spells the request as controlctl takes it.
+func (r Request) Arguments() string {
 	arguments := "grant " + r.Gates.String() + " --why " + text.ShellWord(text.Line(cmp.Or(strings.TrimSpace(r.Why), "REASON")))
 	if r.For != 0 {
 		arguments += " --for " + Span(r.For.Milliseconds())
 	} else if r.UntilReboot {
 		arguments += " --until-reboot"
 	}
-	return root.Ctl(arguments)
+	return arguments
 }
 
 // Resume clears every grant and then lifts the emergency stop, so it opens no gate.
