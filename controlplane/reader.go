@@ -27,30 +27,34 @@ func (r Reader) Check(gates ...Gate) Decision { return r.CheckSet(SetOf(gates...
 // CheckSet is Check for a set.
 func (r Reader) CheckSet(gates Set) Decision {
 	var state State
-	r.read(&state, gates|gates.Needs(), true)
+	r.read(&state, gates|gates.Needs(), false)
 	return state.Decide(gates)
 }
 
-// State reads all six files, for showing them.
+// State reads all six files, for showing or following them.
 func (r Reader) State() *State {
 	state := new(State)
-	r.read(state, Positive, false)
+	r.read(state, Positive, true)
 	return state
 }
 
 // read takes the emergency stop first and needed gates before their dependents. Writers keep
 // the same order, so a reader that races them cannot see a mix that never existed.
-func (r Reader) read(state *State, gates Set, endAtEmergency bool) {
+func (r Reader) read(state *State, gates Set, whole bool) {
 	folder := openFolder(r.Root, "state")
 	defer folder.close()
 
 	state.Files[EmergencyStop] = folder.readGate(EmergencyStop)
 	state.Marker = r.marker()
-	if endAtEmergency && state.Stopped() {
+	if !whole && state.Stopped() {
 		return
 	}
 	for g := range (gates & Positive).Gates {
 		state.Files[g] = folder.readGate(g)
+	}
+	if whole && !state.Stopped() {
+		// A stop that began meanwhile must not pass for a revoke, which gives an agent its grace.
+		state.Files[EmergencyStop] = folder.readGate(EmergencyStop)
 	}
 	state.BootID = readBootID()
 	state.UptimeMS = Uptime().Milliseconds() // last, so that a slow read cannot stretch a grant
