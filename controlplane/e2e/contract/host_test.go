@@ -71,8 +71,7 @@ func TestI1_ARecordHasTheSevenFields(t *testing.T) {
 }
 
 func TestI2_EvenRootCanOnlyAppendToTheLog(t *testing.T) {
-	rig.NeedRoot(t)
-	h := rig.Install(t)
+	h := rig.InstallIn(t, rig.Disk(t))
 	require.ErrorIs(t, os.Truncate(h.LogPath(), 0), unix.EPERM)
 	require.ErrorIs(t, os.Remove(h.LogPath()), unix.EPERM)
 	require.ErrorIs(t, os.WriteFile(h.LogPath(), nil, 0o600), unix.EPERM)
@@ -110,8 +109,7 @@ func TestJ3_InstallingWritesNothingOutsideTheRootAndStartsNothing(t *testing.T) 
 }
 
 func TestJ4_AfterABareRmEveryGateIsClosedAndANewInstallWorks(t *testing.T) {
-	rig.NeedRoot(t)
-	h := rig.Granted(t)
+	h := rig.InstallIn(t, rig.Disk(t)).GrantAll()
 	log := rig.Read(t, h.LogPath())
 	rig.Run(t, "rm", "-rf", h.Root).Exits(1, "Operation not permitted")
 	require.Equal(t, stopped, effective(h.Reader()))

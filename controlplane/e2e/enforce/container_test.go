@@ -45,8 +45,8 @@ func TestTheComposeExample(t *testing.T) {
 	require.Regexp(t, "^bin\nstatus\nrm: .*Read-only", agent.Said())
 
 	s.kill()
-	s.Ctl("revoke", "trading").OK()
 	s.Serve(s.Socket())
+	s.Ctl("revoke", "trading").OK() // what follows this line comes from the new server
 	agent.Await("saving\nTRADING_EFFECTIVE=OFF")
 	s.Ctl("stop").OK()
 	agent.Wait().Exits(77, "emergency")

@@ -125,7 +125,8 @@ func TestSocketActivation(t *testing.T) {
 
 func TestNoStaleYes_OverAThousandStopsUnderLoad(t *testing.T) {
 	t.Parallel()
-	h := rig.InstallIn(t, rig.Mount(t, "tmpfs", "mode=755"))
+	rig.NeedRoot(t)
+	h := rig.Install(t)
 	h.Serve(h.Socket())
 	var phase, allows, afterStop, stale atomic.Int64 // the phase is odd from a stop's return to the next resume
 	var clients sync.WaitGroup

@@ -27,7 +27,7 @@ func TestUpgradeAndRollbackWhileTheGateIsLive(t *testing.T) {
 	h := rig.Granted(t)
 	gate := []string{h.Path("bin/control-gate"), "--root", h.Root}
 	server := rig.Start(t, append(gate, "serve", "--socket", h.Socket())...)
-	server.Await("listening")
+	server.Await("control-gate: listening")
 	agent := rig.Start(t, append(gate, "run", "--user", rig.Agent, "--", "sh", "-c", "echo started; sleep 600")...)
 	agent.Await("started")
 	rig.Write(t, h.Path("etc/declarations"), "MINE=1\n")

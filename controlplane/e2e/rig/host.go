@@ -109,7 +109,7 @@ func (h Host) Tree(part string) map[string]string {
 // Serve starts a gate server, and returns it once it answers.
 func (h Host) Serve(socket string) *Process {
 	server := Start(h.T, h.Command("control-gate", "serve", "--socket", socket)...)
-	server.Await("listening")
+	server.Await("control-gate: listening")
 	return server
 }
 

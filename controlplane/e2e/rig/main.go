@@ -53,8 +53,9 @@ func isolate() error {
 	if os.Geteuid() != 0 {
 		return nil
 	}
-	for _, real := range []string{"/run", controlplane.DefaultRoot} {
-		if err := unix.Mount("rig", real, "tmpfs", 0, "mode=755"); err != nil && !errors.Is(err, unix.ENOENT) {
+	// The scratch folder is in memory too: the programs have deadlines, which a busy disk would miss.
+	for _, folder := range []string{"/run", controlplane.DefaultRoot, os.Getenv(scratchVariable)} {
+		if err := unix.Mount("rig", folder, "tmpfs", 0, "mode=755"); err != nil && !errors.Is(err, unix.ENOENT) {
 			return err
 		}
 	}
@@ -78,7 +79,7 @@ func RemoveAll(folder string) error {
 	return os.RemoveAll(folder)
 }
 
-// TempDir is a folder on the real disk that any uid can enter.
+// TempDir is a folder that any uid can enter.
 func TempDir(t testing.TB) string {
 	folder, err := os.MkdirTemp(os.Getenv(scratchVariable), "t")
 	require.NoError(t, errors.Join(err, os.Chmod(folder, 0o755)))
