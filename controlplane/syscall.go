@@ -3,6 +3,7 @@ package controlplane
 import (
 	"bytes"
 	"math"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -30,7 +31,7 @@ func openAt(dirFD, flags int, path ...string) (int, error) {
 	}
 	name = append(name, 0)
 	for {
-		fd, _, errno := unix.Syscall(unix.SYS_OPENAT, uintptr(dirFD), uintptr(unsafe.Pointer(&name[0])), uintptr(flags|unix.O_CLOEXEC))
+		fd, _, errno := syscall.Syscall(unix.SYS_OPENAT, uintptr(dirFD), uintptr(unsafe.Pointer(&name[0])), uintptr(flags|unix.O_CLOEXEC))
 		switch errno {
 		case 0:
 			return int(fd), nil
@@ -44,7 +45,7 @@ func openAt(dirFD, flags int, path ...string) (int, error) {
 // statAt is unix.Fstatat for a short path of our own, without its allocation.
 func statAt(dirFD int, path string, stat *unix.Stat_t) error {
 	name := append(append(make([]byte, 0, 64), path...), 0)
-	_, _, errno := unix.Syscall6(unix.SYS_NEWFSTATAT, uintptr(dirFD), uintptr(unsafe.Pointer(&name[0])), uintptr(unsafe.Pointer(stat)), unix.AT_SYMLINK_NOFOLLOW, 0, 0)
+	_, _, errno := syscall.Syscall6(unix.SYS_NEWFSTATAT, uintptr(dirFD), uintptr(unsafe.Pointer(&name[0])), uintptr(unsafe.Pointer(stat)), unix.AT_SYMLINK_NOFOLLOW, 0, 0)
 	if errno != 0 {
 		return errno
 	}
@@ -53,11 +54,11 @@ func statAt(dirFD int, path string, stat *unix.Stat_t) error {
 
 // fstat is unix.Fstat without the scheduler: the file was opened just now, so this cannot block.
 func fstat(fd int, stat *unix.Stat_t) error {
-	if _, _, errno := unix.RawSyscall(unix.SYS_FSTAT, uintptr(fd), uintptr(unsafe.Pointer(stat)), 0); errno != 0 {
+	if _, _, errno := syscall.RawSyscall(unix.SYS_FSTAT, uintptr(fd), uintptr(unsafe.Pointer(stat)), 0); errno != 0 {
 		return errno
 	}
 	return nil
 }
 
 // closeFD closes a handle that was only read, which can neither block nor lose anything.
-func closeFD(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
+func closeFD(fd int) { _, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }

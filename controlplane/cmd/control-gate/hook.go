@@ -2,14 +2,14 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
@@ -32,7 +32,6 @@ func runHook(o options, words []string, usageErr error) int {
 	if usageErr != nil {
 		return block(fmt.Errorf("%w; usage: control-gate hook [--socket PATH], with the tool call on stdin", usageErr))
 	}
-	debug.SetGCPercent(-1) // the input is bounded and all in use, so collecting would only triple the time
 	time.AfterFunc(usualRun, func() { os.Exit(block(awaitInterruption())) })
 	if err := guarded(func() error { return askAboutCall(o.socketPath()) }); err != nil {
 		return block(err)
@@ -78,10 +77,8 @@ func askAboutCall(socket string) error {
 func block(cause error) int {
 	signal.Ignore(syscall.SIGPIPE) // dying of it would count as yes
 	message := "Blocked by the control plane: " + text.Line(cause.Error())
-	_ = json.NewEncoder(os.Stdout).Encode(struct {
-		Action  string `json:"action"`
-		Message string `json:"message"`
-	}{"block", message})
+	reply, _ := jsontext.AppendQuote([]byte(`{"action":"block","message":`), message) // text.Line leaves only UTF-8
+	_, _ = os.Stdout.Write(append(reply, "}\n"...))
 	_, _ = os.Stderr.WriteString(message + "\n")
 	return exitBlock
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	_ "forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/bigstack" // for a quick start
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )

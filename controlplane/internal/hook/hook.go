@@ -9,30 +9,38 @@ import (
 	"io"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sys/unix"
 )
 
 // MaxInput is the most bytes that a call may have.
 const MaxInput = 64 << 20
 
-// ToolName reads one whole call, and returns the tool that it is about.
+// ToolName reads one whole call, and returns the tool that it is about. It is for one call
+// to a process: only the exit frees the memory.
 func ToolName(input io.Reader) (string, error) {
-	content, err := io.ReadAll(io.LimitReader(input, MaxInput+1))
+	// Mapped memory costs only what is filled, and the input is never copied to make room.
+	buffer, err := unix.Mmap(-1, 0, MaxInput+1, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
+		return "", fmt.Errorf("no memory for the hook's input: %w", err)
+	}
+	size, err := io.ReadFull(input, buffer)
+	if err == nil {
+		return "", errors.New("the hook's input has more than 64 MiB")
+	} else if !isEnd(err) {
 		return "", err
 	}
-	if len(content) > MaxInput {
-		return "", errors.New("the hook's input has more than 64 MiB")
-	}
 	// Claude Code can send half a surrogate pair, and what is odd inside tool_input is not ours to judge.
-	name, err := readCall(jsontext.NewDecoder(bytes.NewBuffer(bytes.TrimPrefix(content, []byte("\ufeff"))),
+	name, err := readCall(jsontext.NewDecoder(bytes.NewBuffer(bytes.TrimPrefix(buffer[:size], []byte("\ufeff"))),
 		jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)))
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	if isEnd(err) {
 		return "", errors.New("the hook's input is empty or cut off")
 	} else if err != nil {
 		return "", fmt.Errorf("the hook's input is not one tool call in UTF-8 JSON: %.200w", err)
 	}
 	return name, nil
 }
+
+func isEnd(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }
 
 // readCall takes the keys one by one, so that TOOL_NAME is no name and the last of two does not win.
 func readCall(decoder *jsontext.Decoder) (name string, err error) {
