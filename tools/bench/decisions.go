@@ -9,11 +9,12 @@ import (
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/bare"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/naive"
 )
 
-func (b *bench) processes(emptyProgram, programWithOS string) {
-	run("cp", emptyProgram, programWithOS, b.folder)
+func (b *bench) processes(emptyProgram, leastProgram string) {
+	run("cp", emptyProgram, leastProgram, b.folder)
 	for _, q := range questions {
 		call := func(size int) string {
 			return b.write("call", fmt.Sprintf(`{"hook_event_name":"PreToolUse","tool_name":%q,"tool_input":{"content":%q}}`,
@@ -26,11 +27,11 @@ func (b *bench) processes(emptyProgram, programWithOS string) {
 		client := process("`control-gate check`, "+q.name, exitCode(q.allow, 1), "", b.command("control-gate", b.root, "check", q.gate, "--socket", b.socket)...)
 		empty, opa := process("empty Go program", 0, "", b.path("empty")), b.opaEval(q.allow, b.write("input", `{"gate":"`+q.gate+`"}`))
 		small, opaSmall := hook(q.name, call(200)), b.opaEval(q.allow, call(200))
-		withOS := process("one that only imports `os`", 0, "", b.path("withos"))
-		interleave(500, reader, client, empty, withOS, opa, small, opaSmall)
+		least := process("one that makes the bare system calls", 0, "", b.path("least"), b.root)
+		interleave(500, reader, client, empty, least, opa, small, opaSmall)
 		printFaster(reader, opa)
 		printWithin(reader, empty)
-		printWithin(reader, withOS)
+		printWithin(reader, least)
 		printFaster(client, opa)
 		printFaster(small, opaSmall)
 		if q.allow {
@@ -56,7 +57,7 @@ func (b *bench) sockets() {
 			opa := &side{name: "OPA's server", sample: atOnce(q, opaAsks), memoryMB: func() float64 { return peakMB(b.opa) }}
 			sides := []*side{ours, opa}
 			if clients == 1 && q.allow {
-				sides = append(sides, &side{name: "a bare round trip with the bare system calls", sample: repeated(4000, b.bareServer())})
+				sides = append(sides, &side{name: "a server that never sleeps and makes the bare system calls", sample: repeated(4000, b.bareServer())})
 			}
 			interleave(20, sides...)
 			printFaster(ours, opa)
@@ -97,7 +98,7 @@ func (b *bench) library() {
 		ask := func() { expect(reader.Check(g).Allow == q.allow, "the library") }
 		ours := &side{name: fmt.Sprintf("Go library, %s, %.0f allocations", q.name, testing.AllocsPerRun(100, ask)), sample: repeated(500, ask)}
 		plain := &side{name: "the rule on `os.ReadFile`", sample: repeated(500, func() { expect(naive.Open(b.root, g.File()) == q.allow, "os.ReadFile") })}
-		floor := &side{name: "its bare system calls", sample: repeated(500, bareCalls(b.root, g))}
+		floor := &side{name: "its bare system calls", sample: repeated(500, bare.Calls(b.root, g))}
 		interleave(60, ours, plain, floor)
 		printFaster(ours, plain)
 		printWithin(ours, floor)

@@ -25,7 +25,7 @@ func main() {
 	}
 	tarball := flag.String("tarball", "", "the release")
 	empty := flag.String("empty", "", "an empty Go program, built like the release")
-	withOS := flag.String("withos", "", "one that only imports os")
+	least := flag.String("least", "", "one that makes only the bare system calls")
 	only := flag.String("only", "", "run only the parts whose names match: process, socket, library, stop, log, install, idle")
 	huge := flag.Bool("huge", false, "also time a log of ten million records, which takes 2 GB of disk")
 	flag.Parse()
@@ -37,7 +37,7 @@ func main() {
 		name string
 		run  func()
 	}{
-		{"process", func() { b.processes(*empty, *withOS) }}, {"socket", b.sockets}, {"library", b.library}, {"stop", b.stops},
+		{"process", func() { b.processes(*empty, *least) }}, {"socket", b.sockets}, {"library", b.library}, {"stop", b.stops},
 		{"log", func() { b.logs(*huge) }}, {"install", b.installs}, {"idle", b.idle},
 	} {
 		if regexp.MustCompile(*only).MatchString(part.name) {

@@ -9,8 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/hook"
@@ -77,8 +75,7 @@ func askAboutCall(socket string) error {
 func block(cause error) int {
 	signal.Ignore(syscall.SIGPIPE) // dying of it would count as yes
 	message := "Blocked by the control plane: " + text.Line(cause.Error())
-	reply, _ := jsontext.AppendQuote([]byte(`{"action":"block","message":`), message) // text.Line leaves only UTF-8
-	_, _ = os.Stdout.Write(append(reply, "}\n"...))
+	_, _ = os.Stdout.WriteString(`{"action":"block","message":` + text.Quote(message) + "}\n")
 	_, _ = os.Stderr.WriteString(message + "\n")
 	return exitBlock
 }

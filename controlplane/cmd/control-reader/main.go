@@ -2,7 +2,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"os"
 	"slices"
@@ -75,13 +74,10 @@ func show(root layout.Root, asJSON bool) int {
 	state := root.Reader().State()
 	output, troubles := report.Plain(root, state)
 	if asJSON {
-		troubles = report.Troubles(state)
+		output, troubles = report.JSON(state, nil), report.Troubles(state)
 	}
 	for _, trouble := range troubles {
 		program.Warn(trouble)
-	}
-	if asJSON {
-		return program.Exit(json.NewEncoder(os.Stdout).Encode(report.DocumentOf(state, report.GateOf)))
 	}
 	return program.Print(output)
 }

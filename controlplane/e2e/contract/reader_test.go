@@ -92,3 +92,11 @@ func TestTheReaderAndTheGateLinkNoCodeThatWritesState(t *testing.T) {
 		require.False(t, strings.Contains(gate, banned), banned)
 	}
 }
+
+func TestTheReaderLinksNoPackageThatSlowsItsStart(t *testing.T) {
+	ctl, reader := functions(t, "controlctl"), functions(t, "control-reader")
+	for _, heavy := range []string{"\nencoding/json.", "\nnet.", "\nregexp.", "\ncrypto/"} {
+		require.True(t, strings.Contains(ctl, heavy), heavy)
+		require.False(t, strings.Contains(reader, heavy), heavy)
+	}
+}

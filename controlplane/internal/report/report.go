@@ -68,30 +68,14 @@ func Declarations(root layout.Root) (string, error) {
 	return declared, nil
 }
 
-// Gate is one state file in the JSON output.
-type Gate struct {
-	Raw       string             `json:"raw"`
-	Effective string             `json:"effective"`
-	Cause     controlplane.Cause `json:"cause"`
-	Detail    string             `json:"detail"`
-}
-
-// GateOf describes one state file.
-func GateOf(state *controlplane.State, g controlplane.Gate) Gate {
-	return Gate{state.Files[g].Raw.String(), state.Effective(g), state.Cause(g), state.Detail(g)}
-}
-
-// Document is the JSON output, with a G for each state file.
-type Document[G any] struct {
-	BootID string       `json:"boot_id"`
-	Gates  map[string]G `json:"gates"`
-}
-
-// DocumentOf describes all six state files.
-func DocumentOf[G any](state *controlplane.State, describe func(*controlplane.State, controlplane.Gate) G) Document[G] {
-	document := Document[G]{BootID: state.BootID.String(), Gates: map[string]G{}}
+// JSON is the reader's JSON, on one line. More holds further members for each gate's object,
+// each with a comma before it.
+func JSON(state *controlplane.State, more map[controlplane.Gate]string) string {
+	var gates []string
 	for g := range controlplane.All.Gates {
-		document.Gates[g.File()] = describe(state, g)
+		gates = append(gates, text.Quote(g.File())+`:{"raw":`+text.Quote(state.Files[g].Raw.String())+
+			`,"effective":`+text.Quote(state.Effective(g))+`,"cause":`+text.Quote(string(state.Cause(g)))+
+			`,"detail":`+text.Quote(state.Detail(g))+more[g]+"}")
 	}
-	return document
+	return `{"boot_id":` + text.Quote(state.BootID.String()) + `,"gates":{` + strings.Join(gates, ",") + "}}\n"
 }

@@ -11,23 +11,19 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
-type statusGate struct {
-	report.Gate
-	LeftMS     int64        `json:"left_ms,omitzero"`
-	LastChange audit.Record `json:"last_change,omitzero"`
-}
-
 // JSON is the reader's JSON, with each gate's time left and last change.
 func (s Status) JSON() string {
-	document := report.DocumentOf(&s.State, func(state *controlplane.State, g controlplane.Gate) statusGate {
-		gate := statusGate{Gate: report.GateOf(state, g), LastChange: s.Changes[g]}
-		if ms, limited := leftMS(state, g); limited {
-			gate.LeftMS = ms
+	more := map[controlplane.Gate]string{}
+	for g := range controlplane.All.Gates {
+		if ms, limited := leftMS(&s.State, g); limited {
+			more[g] += fmt.Sprintf(`,"left_ms":%d`, ms)
 		}
-		return gate
-	})
-	encoded, _ := json.Marshal(document) // strings and numbers cannot fail
-	return text.JSON(encoded) + "\n"
+		if s.Changes[g] != (audit.Record{}) {
+			record, _ := json.Marshal(s.Changes[g]) // strings cannot fail
+			more[g] += `,"last_change":` + text.JSON(record)
+		}
+	}
+	return report.JSON(&s.State, more)
 }
 
 // Prometheus is the status in the text exposition format. No label holds a user's text.

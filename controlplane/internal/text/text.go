@@ -6,6 +6,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // IsControl reports whether r can end a line, drive a terminal or reorder the text around it.
@@ -67,7 +69,13 @@ func ShellWord(s string) string {
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }
 
-// JSON finishes what encoding/json leaves: it escapes the other control characters in an
+// Quote spells s as a JSON string. It spares the reader and the hook the start-up time of encoding/json.
+func Quote(s string) string {
+	quoted, _ := jsontext.AppendQuote(nil, s) // the error says that a stray byte became U+FFFD
+	return JSON(quoted)
+}
+
+// JSON finishes what an encoder leaves: it escapes the other control characters in an
 // encoded document, without changing what it means.
 func JSON(encoded []byte) string {
 	var out strings.Builder
