@@ -12,8 +12,10 @@ const (
 	// NoExpiry is the expiry of a grant that lasts until reboot.
 	NoExpiry int64 = math.MaxInt64
 
-	bootIDKey       = "boot_id="
-	expiryKey       = "expires_uptime_ms="
+	// BootIDKey and ExpiryKey begin the lines that may follow ON.
+	BootIDKey = "boot_id="
+	ExpiryKey = "expires_uptime_ms="
+
 	maxExpiryDigits = 18
 )
 
@@ -65,9 +67,9 @@ func (f *File) fault() Cause {
 func (f File) Bytes() []byte {
 	text := f.Raw.String() + "\n"
 	if f.Raw == On && f.BootID != (BootID{}) {
-		text += bootIDKey + f.BootID.String() + "\n"
+		text += BootIDKey + f.BootID.String() + "\n"
 		if f.ExpiresMS != NoExpiry {
-			text += expiryKey + strconv.FormatInt(f.ExpiresMS, 10) + "\n"
+			text += ExpiryKey + strconv.FormatInt(f.ExpiresMS, 10) + "\n"
 		}
 	}
 	return []byte(text)
@@ -111,10 +113,10 @@ func (f *File) takeLine(g Gate, line []byte) (ok bool) {
 	case f.Raw == Unknown && string(line) == "OFF":
 		f.Raw, ok = Off, true
 	case f.Raw == Unknown || g == EmergencyStop:
-	case f.BootID == BootID{} && bytes.HasPrefix(line, []byte(bootIDKey)):
-		f.BootID, ok = parseBootID(line[len(bootIDKey):])
-	case f.ExpiresMS == NoExpiry && bytes.HasPrefix(line, []byte(expiryKey)):
-		f.ExpiresMS, ok = parseExpiry(line[len(expiryKey):])
+	case f.BootID == BootID{} && bytes.HasPrefix(line, []byte(BootIDKey)):
+		f.BootID, ok = parseBootID(line[len(BootIDKey):])
+	case f.ExpiresMS == NoExpiry && bytes.HasPrefix(line, []byte(ExpiryKey)):
+		f.ExpiresMS, ok = parseExpiry(line[len(ExpiryKey):])
 	}
 	return ok
 }
@@ -142,8 +144,8 @@ func parseExpiry(digits []byte) (int64, bool) {
 }
 
 func malformed(g Gate, why string) File {
-	fix := "type OFF alone, or ON and below it " + bootIDKey + " with the content of " + BootIDPath +
-		", and at most one " + expiryKey + " with 1 to 18 digits"
+	fix := "type OFF alone, or ON and below it " + BootIDKey + " with the content of " + BootIDPath +
+		", and at most one " + ExpiryKey + " with 1 to 18 digits"
 	if g == EmergencyStop {
 		fix = "type ON or OFF alone"
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"strconv"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -108,7 +109,7 @@ func readBootID() BootID {
 		return BootID{}
 	}
 	defer closeFD(fd)
-	n, err := unix.Read(fd, buffer[:])
+	n, err := syscall.Read(fd, buffer[:])
 	if err != nil {
 		return BootID{}
 	}

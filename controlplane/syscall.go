@@ -14,7 +14,7 @@ import (
 // If it cannot be read, it is the end of time.
 func Uptime() time.Duration {
 	var now unix.Timespec
-	if unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) != nil {
+	if _, _, errno := syscall.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_BOOTTIME, uintptr(unsafe.Pointer(&now)), 0); errno != 0 {
 		return math.MaxInt64
 	}
 	return time.Duration(now.Nano())

@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"strconv"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -55,7 +56,7 @@ func (f *folder) read(name string, buffer []byte) ([]byte, trouble) {
 	}
 	defer closeFD(fd)
 	for filled := 0; ; {
-		n, err := unix.Read(fd, buffer[filled:])
+		n, err := syscall.Read(fd, buffer[filled:])
 		if err != nil {
 			return nil, troubleFrom(err).about(f.name + "/" + name)
 		}

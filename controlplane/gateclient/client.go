@@ -3,11 +3,7 @@
 package gateclient
 
 import (
-	"bufio"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"net"
 	"os"
 	"strings"
 	"sync"
@@ -26,22 +22,6 @@ const (
 	// Allowed is the server's whole reply to an allowed request.
 	Allowed = `{"allow":true}` + "\n"
 )
-
-// Causes that only the socket has.
-const (
-	CauseBadRequest   controlplane.Cause = "bad_request"
-	CauseBusy         controlplane.Cause = "busy"
-	CauseUnlistedTool controlplane.Cause = "unlisted_tool"
-	CauseToolMap      controlplane.Cause = "tool_map"
-	CauseNoAnswer     controlplane.Cause = "no_answer"
-)
-
-// Verdict is the server's answer. The zero value denies.
-type Verdict struct {
-	Allow  bool               `json:"allow"`
-	Cause  controlplane.Cause `json:"cause,omitempty"`
-	Reason string             `json:"reason,omitempty"`
-}
 
 // Client keeps one connection, and makes a new one when that is gone. It is safe for concurrent
 // use. The zero value has no socket and denies everything.
@@ -132,48 +112,4 @@ func (c *Client) Watch(gates controlplane.Set, take func(Verdict) bool) error {
 			return err
 		}
 	}
-}
-
-// NoAnswer is the denial that stands for a failure to get a verdict.
-func NoAnswer(socket string, err error) Verdict {
-	return Verdict{Cause: CauseNoAnswer, Reason: fmt.Sprintf("no verdict from %s (%v); is control-gate serve running?", socket, err)}
-}
-
-type link struct {
-	*net.UnixConn
-	replies *bufio.Reader
-}
-
-func dial(socket string) (*link, error) {
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
-	if err != nil {
-		return nil, err
-	}
-	return &link{conn, bufio.NewReaderSize(conn, MaxLine+1)}, nil
-}
-
-func (l *link) exchange(request string, deadline time.Time) (Verdict, error) {
-	if err := l.SetDeadline(deadline); err != nil {
-		return Verdict{}, err
-	}
-	if request != "" {
-		// A server that turns a connection away says why first, so read even if this fails.
-		_, _ = l.Write([]byte(request))
-	}
-	line, err := l.replies.ReadSlice('\n')
-	if err != nil {
-		return Verdict{}, err
-	}
-	if string(line) == Allowed {
-		return Verdict{Allow: true}, nil
-	}
-	return parseDenial(line)
-}
-
-func parseDenial(line []byte) (Verdict, error) {
-	var verdict Verdict
-	if json.Unmarshal(line, &verdict) != nil || verdict.Allow || verdict.Cause == "" {
-		return Verdict{}, errors.New("broken reply")
-	}
-	return verdict, nil
 }

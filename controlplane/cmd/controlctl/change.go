@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"strings"
@@ -14,7 +13,6 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
 // holdOn lets a change finish and report truly through a lost terminal, a closed pipe or Ctrl-C.
@@ -130,20 +128,6 @@ func (a *app) resumeCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&why, "why", "", "the reason, for the audit log (required)")
 	return command
-}
-
-func (a *app) reportStop(outcome store.Outcome) int {
-	headline := "STOPPED."
-	if outcome.Before.Stopped() {
-		headline = "STOPPED already."
-	}
-	say(fmt.Sprintf("%s Every gate of %s is closed.\n", screen.StyleFor(os.Stdout).Alarm(headline), text.Line(string(a.root))))
-	code := report(outcome, 0)
-	if outcome.After.StoppedByMarkerAlone() {
-		program.Warn("this stop is only a marker in " + controlplane.RunFolder + " and will not survive a reboot\n" +
-			"Once the disk can be written, repeat it: " + a.root.Ctl("stop"))
-	}
-	return code
 }
 
 // report prints what a change did, and returns its exit code.

@@ -3,13 +3,17 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
 // stopCommand is only for the help and the completions. No flag parser stands before a stop.
@@ -81,4 +85,18 @@ func (a *app) stopHelp() int {
 	_ = command.Help()
 	shout("NOT STOPPED", errors.New("that was only the help; to stop: "+a.root.Ctl("stop")))
 	return cli.WrongUsage
+}
+
+func (a *app) reportStop(outcome store.Outcome) int {
+	headline := "STOPPED."
+	if outcome.Before.Stopped() {
+		headline = "STOPPED already."
+	}
+	say(fmt.Sprintf("%s Every gate of %s is closed.\n", screen.StyleFor(os.Stdout).Alarm(headline), text.Line(string(a.root))))
+	code := report(outcome, 0)
+	if outcome.After.StoppedByMarkerAlone() {
+		program.Warn("this stop is only a marker in " + controlplane.RunFolder + " and will not survive a reboot\n" +
+			"Once the disk can be written, repeat it: " + a.root.Ctl("stop"))
+	}
+	return code
 }

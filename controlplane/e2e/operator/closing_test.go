@@ -153,3 +153,13 @@ func TestAFailedRenewalLiftsNoLimit(t *testing.T) {
 	h.Ctl("grant", "global", "mutations", "--until-reboot", "--why", "x").Exits(1, "has closed global")
 	h.RequireOpen("mutations")
 }
+
+func TestWhoeverOwnsTheFoldersCannotBlockAStop(t *testing.T) {
+	rig.NeedRoot(t)
+	h := rig.Granted(t)
+	rig.Run(t, "sh", "-ec", `cd "$1"; chown -R 4242 state; chown 4242 .; chmod 500 state`, "sh", h.Root).OK()
+	check := rig.As(t, rig.Agent, h.Command("control-reader", "check", "save")...)
+	rig.Run(t, check...).OK()
+	require.Contains(t, h.Ctl("stop").Out, "STOPPED")
+	rig.Run(t, check...).Exits(1, "emergency")
+}

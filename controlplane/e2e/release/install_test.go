@@ -107,6 +107,11 @@ func TestATrialWithoutRoot(t *testing.T) {
 	as(h.Command("controlctl", "doctor")...).OK()
 	require.Equal(t, "uid 4242", h.Log()[1][1], "only root's SUDO_USER is believed")
 	h.Reader("check", "global").Exits(1, "untrusted")
+
+	h.Ctl("stop").OK() // with sudo, out of habit
+	as(h.Command("control-reader", "check", "global")...).Exits(1, "the emergency stop is on")
+	as(h.Command("controlctl", "resume", "--why", "x")...).OK()
+	as(h.Command("controlctl", "doctor")...).OK()
 	as(h.Command("control-deploy", "uninstall")...).OK()
 }
 

@@ -87,16 +87,16 @@ func (e *Exam) entry(name string, fileType uint32, mode fs.FileMode) {
 	if e.Root.IsTrial() {
 		owner, group = os.Geteuid(), os.Getegid()
 	}
-	switch {
+	switch ownerFits, modeFits := layout.Fits(&stat, owner, mode); {
 	case err != nil && (name == layout.Head || name == layout.Projection):
 		// Their own checks know the fix.
 	case err != nil:
 		e.find(full+": "+err.Error(), reinstall)
 	case stat.Mode&unix.S_IFMT != fileType:
 		e.find(full+" is a symlink or the wrong kind of file", e.Root.Ctl("stop")+"  # if it is still so, move it away and "+reinstall)
-	case int(stat.Uid) != owner || owner == 0 && stat.Gid != 0:
+	case !ownerFits:
 		e.find(fmt.Sprintf("%s belongs to %d:%d", full, stat.Uid, stat.Gid), e.mend(name, fmt.Sprintf("chown %d:%d", owner, group)))
-	case fs.FileMode(stat.Mode&0o7777) != mode:
+	case !modeFits:
 		e.find(fmt.Sprintf("%s has mode %04o, not %04o", full, stat.Mode&0o7777, uint32(mode)), e.mend(name, fmt.Sprintf("chmod =%o", uint32(mode))))
 	}
 }

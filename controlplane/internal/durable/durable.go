@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
 )
 
 // StagedPrefix begins the name of everything that is not live yet.
@@ -50,7 +52,7 @@ func replace(path string, content []byte, mode fs.FileMode, sync func(*os.File) 
 }
 
 func create(path string, content []byte, mode fs.FileMode, sync func(*os.File) error) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := openNew(path)
 	if err != nil {
 		return err
 	}
@@ -59,6 +61,23 @@ func create(path string, content []byte, mode fs.FileMode, sync func(*os.File) e
 		_ = os.Remove(path)
 	}
 	return err
+}
+
+// openNew acts as the user who owns the file's folder and the one above, if that is not root, so
+// that a command run with sudo does not lock them out of their trial.
+func openNew(path string) (file *os.File, err error) {
+	open := func() error {
+		file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		return err
+	}
+	var folder, above unix.Stat_t
+	if parent := filepath.Dir(path); os.Geteuid() == 0 && unix.Stat(parent, &folder) == nil && folder.Uid != 0 &&
+		unix.Stat(filepath.Dir(parent), &above) == nil && above.Uid == folder.Uid {
+		err = account.Account{UID: int(folder.Uid), GID: int(folder.Gid)}.WithFileAccess(open)
+	} else {
+		err = open()
+	}
+	return file, err
 }
 
 // Mkdir makes a folder with exactly this mode under any umask. It fails if the folder exists.

@@ -26,7 +26,7 @@ type fileChanges struct {
 
 // stageFiles writes each file that differs beside its place.
 func (i *installer) stageFiles() (*fileChanges, error) {
-	c := &fileChanges{root: i.Root, names: i.release.shipped.Names(), folders: layout.FoldersFor(i.release.shipped.Names())}
+	c := &fileChanges{root: i.Root, names: i.release.shipped.Names(), folders: i.release.folders}
 	for _, name := range []string{layout.Declarations, layout.ToolMap} {
 		if isMissing(i.Root, name) {
 			c.names = append(c.names, name)

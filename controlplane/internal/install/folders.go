@@ -17,7 +17,7 @@ func (i *installer) makeFolders() error {
 	if err := os.MkdirAll(filepath.Dir(string(i.Root)), 0o755); err != nil {
 		return err
 	}
-	for _, folder := range layout.FoldersFor(i.release.shipped.Names()) {
+	for _, folder := range i.release.folders {
 		path, mode := i.Root.Path(folder), layout.FolderMode(folder)
 		err := os.Mkdir(path, mode)
 		if i.Changed = i.Changed || err == nil; err != nil && !errors.Is(err, fs.ErrExist) {
@@ -69,6 +69,6 @@ func needsMending(root layout.Root, folder string) bool {
 func differs(path string, mode fs.FileMode) bool {
 	var stat unix.Stat_t
 	err := unix.Stat(path, &stat)
-	return !errors.Is(err, unix.ENOENT) &&
-		(int(stat.Uid) != os.Geteuid() || stat.Uid == 0 && stat.Gid != 0 || fs.FileMode(stat.Mode&0o7777) != mode)
+	ownerFits, modeFits := layout.Fits(&stat, os.Geteuid(), mode)
+	return !errors.Is(err, unix.ENOENT) && (!ownerFits || !modeFits)
 }

@@ -76,8 +76,9 @@ func (i *installer) run() error {
 	if err != nil {
 		return err
 	}
-	if i.Changed = i.Changed || files.pending() || i.missingState() != 0; i.Changed {
-		if err := i.record(); err != nil {
+	missing := i.missingState()
+	if i.Changed = i.Changed || files.pending() || missing != 0; i.Changed {
+		if err := i.record(missing); err != nil {
 			return err
 		}
 		if err := files.commit(); err != nil {
@@ -87,8 +88,8 @@ func (i *installer) run() error {
 			return err
 		}
 	}
-	if i.Link != "" && !isOurLink(i.Root, i.Link) {
-		i.Changed, err = true, os.Symlink(i.Root.Path(layout.Controlctl), linkIn(i.Link))
+	if i.Link != "" && !i.Root.IsLinkedIn(i.Link) {
+		i.Changed, err = true, os.Symlink(i.Root.Path(layout.Controlctl), layout.LinkIn(i.Link))
 	}
 	return cmp.Or(err, projection.Write(i.Root))
 }
@@ -110,8 +111,8 @@ func (i *installer) missingState() (missing controlplane.Set) {
 
 // record creates the missing state files, closed, and puts the install in the log. It comes
 // before controlctl is in place, because only an install without controlctl starts a chain.
-func (i *installer) record() error {
-	before, missing := i.Root.Reader().State(), i.missingState()
+func (i *installer) record(missing controlplane.Set) error {
+	before := i.Root.Reader().State()
 	journal := store.OpenJournal(i.Root, before)
 	if i.adopted && missing != controlplane.All {
 		journal.NoteOutside(before)

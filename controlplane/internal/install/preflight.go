@@ -55,7 +55,7 @@ func isRemnant(root layout.Root) bool {
 }
 
 func (i *installer) checkFolders() error {
-	for _, folder := range layout.FoldersFor(i.release.shipped.Names())[1:] {
+	for _, folder := range i.release.folders[1:] {
 		if info, err := os.Lstat(i.Root.Path(folder)); err == nil && !info.IsDir() {
 			return fmt.Errorf("%s is a symlink or a file, and must be a folder\nfix: %s  # then put a real folder there", i.Root.Path(folder), i.Root.Ctl("stop"))
 		}
@@ -103,15 +103,8 @@ func (i *installer) checkLink() error {
 	if info, err := os.Stat(i.Link); err != nil || !info.IsDir() {
 		return fmt.Errorf("--link %s is not a folder", text.ShellWord(i.Link))
 	}
-	if _, err := os.Lstat(linkIn(i.Link)); err == nil && !isOurLink(i.Root, i.Link) {
-		return fmt.Errorf("%s exists and is not a link to this install; remove it or leave --link out", linkIn(i.Link))
+	if _, err := os.Lstat(layout.LinkIn(i.Link)); err == nil && !i.Root.IsLinkedIn(i.Link) {
+		return fmt.Errorf("%s exists and is not a link to this install; remove it or leave --link out", layout.LinkIn(i.Link))
 	}
 	return nil
-}
-
-func linkIn(folder string) string { return filepath.Join(folder, filepath.Base(layout.Controlctl)) }
-
-func isOurLink(root layout.Root, folder string) bool {
-	target, _ := os.Readlink(linkIn(folder))
-	return target == root.Path(layout.Controlctl)
 }

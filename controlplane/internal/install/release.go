@@ -16,6 +16,7 @@ import (
 type release struct {
 	content map[string][]byte
 	shipped manifest.Manifest // what an install owns; etc/ is the operator's
+	folders []string          // each after its parent
 }
 
 func loadRelease(folder string) (release, error) {
@@ -47,6 +48,7 @@ func loadRelease(folder string) (release, error) {
 			r.shipped[name] = listed[name]
 		}
 	}
+	r.folders = layout.FoldersFor(r.shipped.Names())
 	return r, err
 }
 

@@ -35,9 +35,9 @@ func Uninstall(root layout.Root, linkFolder string, warn func(string)) (savedLog
 	if err := disableUnits(root); err != nil {
 		return "", err
 	}
-	for _, folder := range append(filepath.SplitList(os.Getenv("PATH")), "/usr/local/sbin", linkFolder) {
-		if folder != "" && isOurLink(root, folder) {
-			if err := os.Remove(linkIn(folder)); err != nil {
+	for _, folder := range append(filepath.SplitList(os.Getenv("PATH")), layout.UsualLinkFolder, linkFolder) {
+		if folder != "" && root.IsLinkedIn(folder) {
+			if err := os.Remove(layout.LinkIn(folder)); err != nil {
 				return "", err
 			}
 		}

@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
@@ -14,7 +13,7 @@ import (
 // where that would find this install's program under sudo as well.
 func (r Root) Ctl(arguments string) string {
 	program := r.Path(Controlctl)
-	if target, err := os.Readlink("/usr/local/sbin/controlctl"); err == nil && target == program {
+	if r.IsLinkedIn(UsualLinkFolder) {
 		program = "controlctl"
 	} else if self, err := os.Executable(); err == nil && !r.Has(Controlctl) {
 		program = filepath.Join(filepath.Dir(self), filepath.Base(Controlctl)) // the release's, until one is installed
@@ -48,24 +47,3 @@ func (r Root) Sudo(command string) string {
 	}
 	return "sudo " + command
 }
-
-// IsTrial reports whether the install belongs to a caller who is not root.
-func (r Root) IsTrial() bool {
-	var stat syscall.Stat_t
-	return syscall.Stat(string(r), &stat) == nil && stat.Uid != 0 && int(stat.Uid) == os.Geteuid()
-}
-
-// Set takes the value of --root. An empty one, as from an unset variable, is no folder.
-func (r *Root) Set(path string) error {
-	if path == "" {
-		return syscall.ENOENT
-	}
-	absolute, err := filepath.Abs(path)
-	*r = Root(absolute)
-	return err
-}
-
-func (r Root) String() string { return string(r) }
-
-// Type names the flag's value in help texts.
-func (r Root) Type() string { return "DIR" }

@@ -2,12 +2,12 @@
 package layout
 
 import (
-	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 )
@@ -33,6 +33,9 @@ const (
 	// PythonReader is the reader of the contract's Python version.
 	PythonReader = "control_reader.py"
 )
+
+// UsualLinkFolder is on the path of root and of sudo.
+const UsualLinkFolder = "/usr/local/sbin"
 
 // Folders are the install's fixed folders, each after its parent.
 var Folders = []string{".", Audit, State, Status, Etc, Bin, Share}
@@ -74,58 +77,8 @@ func FileMode(path string) fs.FileMode {
 	}
 }
 
-// Root is the folder of one install.
-type Root string
-
-// Path is the full path of something below the root.
-func (r Root) Path(below string) string { return filepath.Join(string(r), below) }
-
-// Reader decides from this install.
-func (r Root) Reader() controlplane.Reader { return controlplane.Reader{Root: string(r)} }
-
-// Has reports whether this process can see something at a path below the root.
-func (r Root) Has(below string) bool {
-	_, err := os.Lstat(r.Path(below))
-	return err == nil
-}
-
-// IsInstall tells an install, even a damaged one, from a mistyped path. The name of a folder
-// is not enough: ~/.local has a bin, a share and a state too.
-func (r Root) IsInstall() bool {
-	for g := range controlplane.All.Gates {
-		if r.Has(StateFile(g)) {
-			return true
-		}
-	}
-	return r.Has(Status) && (r.Has(Log) || r.Has(Controlctl) || r.Has(Projection))
-}
-
-// ErrNeedsRoot is what a caller gets who cannot see the state.
-var ErrNeedsRoot = errors.New("permission denied: only root can read or change the state; repeat the command with sudo")
-
-// RequireReadable refuses a root that would only read as "unknown, so off" to this process,
-// while the agent may well be running.
-func (r Root) RequireReadable() error {
-	if _, err := os.Lstat(r.Path(StateFile(controlplane.EmergencyStop))); errors.Is(err, fs.ErrPermission) {
-		return ErrNeedsRoot
-	}
-	if !r.IsInstall() {
-		return errors.New("there is no control plane at " + string(r) + "; check --root")
-	}
-	return nil
-}
-
-// FindPythonReader is the path of the Python version's reader in this install, or "".
-func (r Root) FindPythonReader() string {
-	candidates := []string{PythonReader}
-	entries, _ := os.ReadDir(string(r))
-	for _, entry := range entries {
-		candidates = append(candidates, entry.Name()+"/"+PythonReader)
-	}
-	for _, candidate := range candidates {
-		if r.Has(candidate) {
-			return r.Path(candidate)
-		}
-	}
-	return ""
+// Fits compares a file with the mode that it should have, and with its owner: root and root's
+// group, or the user whose trial it is.
+func Fits(stat *unix.Stat_t, owner int, mode fs.FileMode) (ownerFits, modeFits bool) {
+	return int(stat.Uid) == owner && (owner != 0 || stat.Gid == 0), fs.FileMode(stat.Mode&0o7777) == mode
 }

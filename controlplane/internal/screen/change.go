@@ -67,7 +67,7 @@ func Entry(entry audit.Entry) string {
 // brief leaves out the parts of a value that are for programs, such as the expiry in uptime.
 func brief(value string) string {
 	isForPrograms := func(word string) bool {
-		return strings.HasPrefix(word, "expires_uptime_ms=") || strings.HasPrefix(word, "boot_id=")
+		return strings.HasPrefix(word, controlplane.ExpiryKey) || strings.HasPrefix(word, controlplane.BootIDKey)
 	}
 	return strings.Join(slices.DeleteFunc(strings.Split(value, " "), isForPrograms), " ")
 }

@@ -32,19 +32,11 @@ func (s *Server) answer(line string) (verdict gateclient.Verdict, watched contro
 	if words[0] == "watch" {
 		watched = gates
 	}
-	return VerdictOf(s.decide(gates)), watched
+	return gateclient.VerdictOf(s.decide(gates)), watched
 }
 
 func (s *Server) decide(gates controlplane.Set) controlplane.Decision {
 	return s.queues[gates].decide(func() controlplane.Decision { return s.root.Reader().CheckSet(gates) })
-}
-
-// VerdictOf leaves out a decision's detail, which is for root.
-func VerdictOf(decision controlplane.Decision) gateclient.Verdict {
-	if decision.Allow {
-		return gateclient.Verdict{Allow: true}
-	}
-	return deny(decision.Cause, decision.Gate.String()+" is closed: "+decision.Cause.Meaning())
 }
 
 func (s *Server) decideTool(name string) gateclient.Verdict {
@@ -54,7 +46,7 @@ func (s *Server) decideTool(name string) gateclient.Verdict {
 		gates |= need.Needs
 	}
 	decision := s.decide(gates)
-	verdict := VerdictOf(decision)
+	verdict := gateclient.VerdictOf(decision)
 	switch {
 	case decision.Cause == controlplane.CauseEmergency:
 	case needs == nil:

@@ -108,7 +108,7 @@ func (s *Server) follow(conn *net.UnixConn, gates controlplane.Set, last gatecli
 	readings := make(chan reading, 1)
 	defer s.changes.subscribe(readings)()
 	for next := range readings {
-		if verdict := VerdictOf(next.state.Decide(gates)); next.beat || verdict != last {
+		if verdict := gateclient.VerdictOf(next.state.Decide(gates)); next.beat || verdict != last {
 			_ = conn.SetWriteDeadline(time.Now().Add(s.idle))
 			if _, err := conn.Write(encode(verdict)); err != nil {
 				return

@@ -1,24 +1,13 @@
 package store
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
-
-// Request asks for gates to be opened.
-type Request struct {
-	Gates       controlplane.Set
-	Why         string
-	For         time.Duration // 0 if no limit was asked for
-	UntilReboot bool          // a running limit may be lifted
-}
 
 // Grant opens the named gates and no others. On an error it has opened none.
 func Grant(root layout.Root, request Request) (Outcome, error) {
@@ -83,17 +72,6 @@ func (r Request) checkLimit(root layout.Root, state *controlplane.State, g contr
 	return nil
 }
 
-// Arguments spells the request as controlctl takes it.
-func (r Request) Arguments() string {
-	arguments := "grant " + r.Gates.String() + " --why " + text.ShellWord(text.Line(cmp.Or(strings.TrimSpace(r.Why), "REASON")))
-	if r.For != 0 {
-		arguments += " --for " + Span(r.For.Milliseconds())
-	} else if r.UntilReboot {
-		arguments += " --until-reboot"
-	}
-	return arguments
-}
-
 // Resume clears every grant and then lifts the emergency stop, so it opens no gate.
 func Resume(root layout.Root, why string) (Outcome, error) {
 	o := opening{root: root, verb: "resume", gates: controlplane.SetOf(controlplane.EmergencyStop), why: why}
@@ -116,15 +94,6 @@ func notOff(state *controlplane.State) (gates controlplane.Set) {
 		}
 	}
 	return gates
-}
-
-// FolderProblem is what keeps all files from being read, or "". A fault is the folder's if it is
-// the same for two files.
-func FolderProblem(state *controlplane.State) string {
-	if problem := state.Files[controlplane.EmergencyStop].Problem; problem == state.Files[controlplane.Global].Problem {
-		return problem
-	}
-	return ""
 }
 
 func requireTrustedFolder(root layout.Root, state *controlplane.State) error {

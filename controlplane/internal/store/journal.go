@@ -40,10 +40,10 @@ func value(file controlplane.File, recordBootID string) string {
 		return spelt
 	}
 	if file.BootID.String() != recordBootID {
-		spelt += " boot_id=" + file.BootID.String()
+		spelt += " " + controlplane.BootIDKey + file.BootID.String()
 	}
 	if file.ExpiresMS != controlplane.NoExpiry {
-		spelt += " expires_uptime_ms=" + strconv.FormatInt(file.ExpiresMS, 10)
+		spelt += " " + controlplane.ExpiryKey + strconv.FormatInt(file.ExpiresMS, 10)
 	}
 	return spelt
 }

@@ -61,3 +61,12 @@ func sweep(root layout.Root) {
 		durable.Sweep(root.Path(folder), time.Minute)
 	}
 }
+
+// FolderProblem is what keeps all files from being read, or "". A fault is the folder's if it is
+// the same for two files.
+func FolderProblem(state *controlplane.State) string {
+	if problem := state.Files[controlplane.EmergencyStop].Problem; problem == state.Files[controlplane.Global].Problem {
+		return problem
+	}
+	return ""
+}

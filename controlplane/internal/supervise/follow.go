@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/server"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
@@ -21,7 +20,7 @@ func (job Job) follow(take func(gateclient.Verdict) bool) {
 	defer func() { go watcher.Close() }() // closing inotify takes milliseconds
 	for {
 		state := job.Root.Reader().State()
-		if !take(server.VerdictOf(state.Decide(job.Gates))) {
+		if !take(gateclient.VerdictOf(state.Decide(job.Gates))) {
 			return
 		}
 		watcher.Wait(state)
