@@ -52,6 +52,7 @@ install_from_release() {
   printf '%s\n' "$checked" | grep -qx 'bin/control-deploy: OK' ||
     fail "SHA256SUMS does not cover bin/control-deploy; unpack the tarball afresh."
   check_cpu
+  [ -x "$here/bin/control-deploy" ] || fail "bin/control-deploy cannot be run; unpack the tarball with tar, on a filesystem without noexec."
   exec "$here/bin/control-deploy" install "$@"
 }
 

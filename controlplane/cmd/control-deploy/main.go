@@ -105,7 +105,7 @@ func runInstall(options install.Options) int {
 }
 
 func runVerify(options install.Options) int {
-	if err := options.Root.RequireReadable(); err != nil {
+	if err := options.Root.RequireTrueView(); err != nil {
 		return program.Exit(err)
 	}
 	exam := doctor.Exam{Root: options.Root, PlainAudit: options.AllowPlainAudit}

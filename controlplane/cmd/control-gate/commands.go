@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"os/signal"
 	"runtime/debug"
 	"syscall"
@@ -54,7 +56,9 @@ func serve(o options, words []string) int {
 	ended, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	listener, err := server.Listen(o.socketPath())
-	if err != nil {
+	if errors.Is(err, os.ErrPermission) {
+		return program.Exit(fmt.Errorf("%w; name a place that you can write with --socket", err))
+	} else if err != nil {
 		return program.Exit(err)
 	}
 	program.Warn("listening on " + listener.Addr().String())

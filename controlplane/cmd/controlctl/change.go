@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -18,16 +20,9 @@ import (
 // holdOn lets a change finish and report truly through a lost terminal, a closed pipe or Ctrl-C.
 func holdOn() { signal.Ignore(syscall.SIGPIPE, syscall.SIGHUP, syscall.SIGINT) }
 
-// needReason touches no file on the way to an opening, whose first step must be its ticket.
-func (a *app) needReason(why, arguments string) error {
-	if strings.TrimSpace(why) == "" {
-		return errors.New("the audit log needs a reason: " + a.root.Ctl(arguments))
-	}
-	return nil
-}
-
 func (a *app) grantCommand() *cobra.Command {
 	var request store.Request
+	var why *reason
 	command := &cobra.Command{
 		Use:   "grant GATE... --why TEXT",
 		Short: "Open gates until reboot or for a time",
@@ -37,10 +32,9 @@ or named too. No gate opens that you do not name.`,
   sudo controlctl grant global mutations trading --for 1h30m --why "market open"`,
 		ValidArgsFunction: completeGates,
 		RunE: func(_ *cobra.Command, names []string) (err error) {
-			if request.Gates, err = a.parseGates(names); err != nil {
-				return err
-			}
-			if err := a.needReason(request.Why, request.Arguments()); err != nil {
+			request.Why = why.text
+			request.Gates, err = a.parseGates(names)
+			if err := cmp.Or(why.unquoted(names), err, a.needReason(request.Why, request.Arguments())); err != nil {
 				return err
 			}
 			signal.Ignore(syscall.SIGPIPE)
@@ -55,7 +49,7 @@ or named too. No gate opens that you do not name.`,
 		},
 	}
 	flags := command.Flags()
-	flags.StringVar(&request.Why, "why", "", "the reason, for the audit log (required)")
+	why = whyFlag(command, "the `TEXT` for the audit log (required)")
 	flags.Func("for", "close again after this `TIME`: 90s, 15m, 1h30m, 2d", func(typed string) (err error) {
 		request.For, err = store.ParseSpan(typed)
 		return err
@@ -67,7 +61,7 @@ or named too. No gate opens that you do not name.`,
 }
 
 func (a *app) revokeCommand() *cobra.Command {
-	var why string
+	var why *reason
 	var all bool
 	command := &cobra.Command{
 		Use:   "revoke GATE... | --all",
@@ -79,11 +73,13 @@ func (a *app) revokeCommand() *cobra.Command {
 			gates, err := a.parseGates(names)
 			if all {
 				gates = controlplane.Positive
+			} else if len(names) == 0 || slices.Contains(names, "all") {
+				return errors.New("name the gates, or close them all: " + a.root.Ctl("revoke --all"))
 			} else if err != nil {
-				return err
+				return errors.Join(err, why.unquoted(names))
 			}
 			holdOn()
-			outcome, err := store.Revoke(a.root, gates, why, program.Warn)
+			outcome, err := store.Revoke(a.root, gates, why.text, program.Warn)
 			if err != nil {
 				shout("NOT REVOKED", err)
 				a.code = cli.Failed
@@ -96,7 +92,7 @@ func (a *app) revokeCommand() *cobra.Command {
 			return nil
 		},
 	}
-	command.Flags().StringVar(&why, "why", "", "the reason, for the audit log")
+	why = whyFlag(command, "the `TEXT` for the audit log")
 	command.Flags().BoolVar(&all, "all", false, "close every gate")
 	return command
 }

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/doctor"
 )
@@ -18,6 +18,9 @@ func (a *app) doctorCommand() *cobra.Command {
 		Example: `  sudo controlctl doctor --agent-user agent`,
 		Args:    cobra.NoArgs,
 		Run: a.reading(func() error {
+			if err := a.root.RequireTrueView(); err != nil {
+				return err
+			}
 			exam := doctor.Exam{Root: a.root, PlainAudit: plainAudit}
 			exam.Install()
 			exam.Operation(socket)
@@ -31,7 +34,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		}),
 	}
 	command.Flags().Func("agent-user", "also check that the user `NAME` is fit to be the agent", cli.NonEmpty(&agent))
-	command.Flags().StringVar(&socket, "socket", gateclient.DefaultSocket, "where the gate server listens")
+	command.Flags().StringVar(&socket, "socket", "", "where the gate server listens, if not in "+controlplane.RunFolder)
 	command.Flags().BoolVar(&plainAudit, "allow-plain-audit", false, "accept a log without chattr +a")
 	return command
 }

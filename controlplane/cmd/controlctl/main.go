@@ -3,8 +3,10 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -28,15 +30,36 @@ func main() {
 	if args, isStop := cutStop(os.Args[1:]); isStop {
 		os.Exit(a.stop(args))
 	}
-	if err := a.commands().Execute(); err != nil {
-		if slices.Contains(os.Args, "stop") {
-			shout("NOT STOPPED", errors.New("the command line was not understood"))
-		} else if slices.Contains(os.Args, "revoke") {
-			shout("NOT REVOKED", errors.New("the command line was not understood"))
-		}
+	os.Exit(a.execute())
+}
+
+var (
+	errVersion   = errors.New("version requested")
+	errNoCommand = errors.New("name a command")
+)
+
+// execute never lets a closing that did not run pass for one that did.
+func (a *app) execute() int {
+	command, err := a.commands().ExecuteC()
+	helped, _ := command.Flags().GetBool("help")
+	switch {
+	case errors.Is(err, errVersion):
+		a.code = program.Print(program.Version())
+	case err != nil:
 		a.code = program.Misuse(err)
+	case !helped:
+		return a.code
 	}
-	os.Exit(a.code)
+	if command.Name() == "revoke" || err != nil && slices.Contains(os.Args, "revoke") {
+		shout("NOT REVOKED", errors.New("nothing has changed"))
+		return cli.WrongUsage
+	}
+	// The error quotes a word such as emergency-stop, or suggests stop for one such as stpo.
+	if err != nil && (slices.Contains(os.Args, "stop") || !command.HasParent() && !errors.Is(err, errNoCommand) && strings.Contains(err.Error(), "stop")) {
+		shout("NOT STOPPED", errors.New("to stop: "+a.root.Ctl("stop")))
+		return cli.WrongUsage
+	}
+	return a.code
 }
 
 func (a *app) commands() *cobra.Command {
@@ -59,10 +82,7 @@ Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 closed but not fully r
 		a.refreshCommand(), a.auditCommand(), a.doctorCommand())
 	top.PersistentFlags().Var(&a.root, "root", "the install")
 	_ = top.MarkPersistentFlagDirname("root")
-	top.PersistentFlags().BoolFunc("version", "print the version", func(string) error {
-		os.Exit(program.Print(program.Version()))
-		return nil
-	})
+	top.PersistentFlags().BoolFunc("version", "print the version", func(string) error { return errVersion })
 	return top
 }
 
@@ -73,7 +93,7 @@ func group(parent *cobra.Command, children ...*cobra.Command) *cobra.Command {
 	parent.Args = cobra.ArbitraryArgs
 	parent.RunE = func(_ *cobra.Command, words []string) error {
 		if len(words) == 0 {
-			return errors.New("name a command\n\n" + parent.UsageString())
+			return fmt.Errorf("%w\n\n%s", errNoCommand, parent.UsageString())
 		}
 		return errors.New(`unknown command "` + words[0] + `"` + didYouMean(parent, words[0]))
 	}

@@ -14,6 +14,7 @@ import (
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
@@ -41,17 +42,17 @@ func (a *app) showCommand() *cobra.Command {
 	}
 	flags := command.Flags()
 	flags.BoolVar(&asJSON, "json", false, "print one JSON object for each line")
-	flags.StringVar(&filter.Who, "who", "", "only this person's records")
+	flags.Func("who", "only this `PERSON`'s records", once(cli.NonEmpty(&filter.Who)))
 	flags.FuncP("lines", "n", "only the last `N` records that match", func(typed string) (err error) {
 		if filter.Last, err = strconv.Atoi(typed); err != nil || filter.Last < 1 {
 			return errors.New("it must be a number from 1 up")
 		}
 		return nil
 	})
-	flags.Func("gate", "only records about this `GATE`, or emergency", func(name string) (err error) {
+	flags.Func("gate", "only records about this `GATE`, or emergency", once(func(name string) (err error) {
 		filter.What, err = a.stateFileNamed(name)
 		return err
-	})
+	}))
 	flags.Func("since", "only records from this `TIME` on", func(typed string) (err error) {
 		filter.Since, _, err = parseMoment(typed)
 		return err
@@ -62,6 +63,18 @@ func (a *app) showCommand() *cobra.Command {
 	})
 	_ = command.RegisterFlagCompletionFunc("gate", cobra.FixedCompletions(strings.Fields(controlplane.All.String()), cobra.ShellCompDirectiveNoFileComp))
 	return command
+}
+
+// once refuses a repeated flag, whose first value would be dropped in silence.
+func once(set func(string) error) func(string) error {
+	given := false
+	return func(value string) error {
+		if given {
+			return errors.New("this filter takes one value")
+		}
+		given = true
+		return set(value)
+	}
 }
 
 func render(entry audit.Entry, asJSON bool) string {

@@ -22,7 +22,7 @@ func stopCommand() *cobra.Command {
 		Use:   "stop [WORDS...]",
 		Short: "Set the emergency stop and clear every grant",
 		Long: `Set the emergency stop and clear every grant. It never asks, and any other
-words or flags become the reason.`,
+words or flags, except --root DIR, become the reason.`,
 		Example: `  sudo controlctl stop
   sudo controlctl stop it is selling everything`,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -39,7 +39,7 @@ func cutStop(args []string) ([]string, bool) {
 		switch {
 		case args[i] == "--root" || args[i] == "--why":
 			i++
-		case strings.EqualFold(strings.TrimRight(args[i], ",.:;!"), "stop"):
+		case strings.EqualFold(strings.TrimRight(args[i], ",.:;!\r"), "stop"):
 			return slices.Delete(slices.Clone(args), i, i+1), true
 		case strings.HasPrefix(args[i], "-"):
 		case i == 0 || !strings.HasPrefix(args[i-1], "-") || slices.Contains(others, args[i]):
@@ -54,7 +54,7 @@ func (a *app) stop(args []string) int {
 	var words []string
 	for i := 0; i < len(args); i++ {
 		name, value, hasValue := strings.Cut(args[i], "=")
-		if (args[i] == "--root" || args[i] == "--why") && i+1 < len(args) {
+		if args[i] == "--root" && i+1 < len(args) {
 			i++
 			value, hasValue = args[i], true
 		}
@@ -66,11 +66,13 @@ func (a *app) stop(args []string) int {
 			}
 		case name == "--why" && hasValue:
 			words = append(words, value)
-		case args[i] == "--help":
-			return a.stopHelp()
+		case name == "--why": // the next word joins the reason by itself, unless it is --root
 		default:
 			words = append(words, args[i])
 		}
+	}
+	if slices.Equal(words, []string{"--help"}) {
+		return a.stopHelp()
 	}
 	outcome, err := store.Stop(a.root, strings.Join(words, " "), program.Warn)
 	if err != nil {
@@ -89,7 +91,7 @@ func (a *app) stopHelp() int {
 
 func (a *app) reportStop(outcome store.Outcome) int {
 	headline := "STOPPED."
-	if outcome.Before.Stopped() {
+	if outcome.Before.Cause(controlplane.EmergencyStop) == controlplane.CauseOn {
 		headline = "STOPPED already."
 	}
 	say(fmt.Sprintf("%s Every gate of %s is closed.\n", screen.StyleFor(os.Stdout).Alarm(headline), text.Line(string(a.root))))

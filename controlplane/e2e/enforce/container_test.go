@@ -52,10 +52,40 @@ func TestTheComposeExample(t *testing.T) {
 	agent.Wait().Exits(77, "emergency")
 }
 
+// inContainer is run as a container's first process, as root with these capabilities.
+func inContainer(s served, capabilities string, args ...string) []string {
+	return append([]string{
+		"unshare", "--pid", "--kill-child", "--mount-proc", "setpriv", "--bounding-set=" + capabilities,
+		rig.Shared().Path("bin/control-gate"), "run", "--socket", s.Socket(),
+	}, args...)
+}
+
 func TestAContainersRootCannotTraceItsSupervisor(t *testing.T) {
 	s := serve(t)
 	rig.NeedRoot(t)
-	run := []string{"unshare", "--pid", "--kill-child", "--mount-proc", rig.Shared().Path("bin/control-gate"), "run", "--socket", s.Socket()}
-	rig.Run(t, append(run, "sh", "-c", "id -u; cat /proc/self/environ >/dev/null && cat /proc/1/mem")...).Exits(1, "0\n", "Permission denied")
-	rig.Run(t, append(run, "--root", s.Root, "true")...).Exits(1, "must not run as root")
+	for _, capabilities := range []string{"+all", "-all,+sys_ptrace"} {
+		rig.Run(t, inContainer(s, capabilities, "sh", "-c", "id -u; cat /proc/self/environ >/dev/null && cat /proc/1/mem")...).Exits(1, "0\n", "Permission denied")
+	}
+	rig.Run(t, inContainer(s, "+all", "--root", s.Root, "true")...).Exits(1, "must not run as root")
+}
+
+func TestASupervisorStartsNothingThatItCouldNotKill(t *testing.T) {
+	s := serve(t)
+	rig.NeedRoot(t)
+	for _, flags := range [][]string{{"--user", rig.Agent}, {"--grace", "1s"}} {
+		require.Empty(t, rig.Run(t, inContainer(s, "-all,+setuid,+setgid", append(flags, "echo", "ran")...)...).Exits(1, "CAP_KILL"))
+	}
+	rig.Run(t, append([]string{"setpriv", "--bounding-set=-kill"}, onHost(s, "true")...)...).Exits(1, "CAP_KILL")
+	a := startAgent(t, inContainer(s, "-all,+setuid,+setgid,+kill", "--user", rig.Agent), escapes)
+	s.Ctl("stop").OK()
+	a.requireEnded("emergency")
+}
+
+func TestTheAgentEndsEvenIfItsSupervisorMayNotSignal(t *testing.T) {
+	s := serve(t)
+	rig.NeedTool(t, "strace")
+	forbidden := []string{"strace", "-fqq", "--seccomp-bpf", "-o", "/dev/null", "-e", "trace=kill", "-e", "inject=kill:error=EACCES"}
+	a := startAgent(t, append(forbidden, asFirstProcess(s)...), `exec 9>"$1"; setsid sleep 600 & echo started; sleep 600`)
+	s.Ctl("stop").OK()
+	a.requireEnded()
 }

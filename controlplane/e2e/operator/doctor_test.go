@@ -47,6 +47,7 @@ func TestDoctorFindsDamage(t *testing.T) {
 		"chattr -a audit/*.log":           "is not append-only",
 		"echo >>share/CHANGELOG.md":       "does not match SHA256SUMS",
 		"touch bin/extra":                 "not part of the release",
+		"echo ON >state/emergency-stop":   "emergency-stop is no state file",
 		"rm audit/*.head":                 "head is lost",
 		"echo junk >state/save_execution": "malformed",
 		"echo 'x = 1' >>etc/tools.toml":   "hook denies every tool",

@@ -96,3 +96,13 @@ func TestALogThatIsGoneShowsAndNoLaterRecordIsLost(t *testing.T) {
 	require.Equal(t, "still recorded", lastReason(t, h))
 	h.Ctl("audit", "verify").Exits(1)
 }
+
+func TestAcceptRestoresWhoOpenedTheGates(t *testing.T) {
+	h := rig.Granted(t)
+	_ = appendonly.Set(h.LogPath(), false)
+	require.NoError(t, os.Truncate(h.LogPath(), 0))
+	h.Ctl("audit", "accept", "--why", "x").OK()
+	require.NotContains(t, h.Ctl("refresh").OK(), "outside")
+	require.Equal(t, 6, strings.Count(rig.Read(t, h.LogPath()), "restored from the head: set-up"))
+	h.Ctl("audit", "verify").OK()
+}

@@ -28,13 +28,13 @@ func TestOnAReadOnlyFilesystemEveryReaderSeesTheStop(t *testing.T) {
 	h.Ctl("revoke", "save").Exits(1, "NOT REVOKED", "read-only", " stop")
 	h.RequireOpen(rig.AllGates...)
 
-	rig.Run(t, append([]string{"sh", "-c", `umask 777; exec "$@"`, "sh"}, alias.Command("controlctl", "stop")...)...).
+	rig.Run(t, append([]string{"sh", "-c", `umask 777; exec "$@"`, "sh"}, alias.Command("controlctl", "stop", "dying disk")...)...).
 		Exits(3, "STOPPED", "will not survive a reboot")
 	h.Reader("check", "global").Exits(1, "emergency", "marker")
 	alias.Reader().OK("EMERGENCY_EFFECTIVE=ON")
 	rig.Run(t, h.Command("control-gate", "check", "global", "--socket", alias.Socket())...).Exits(1, "emergency")
 	require.True(t, naive.Stopped(h.Root))
-	h.Ctl("status").OK("STOPPED", "will not survive a reboot")
+	h.Ctl("status").OK("STOPPED", "will not survive a reboot", "Reason for emergency: dying disk")
 	h.Ctl("resume", "--why", "x").Exits(1)
 	h.RequireOpen()
 	bystander.RequireOpen(rig.AllGates...)
@@ -92,4 +92,15 @@ func TestAFrozenFilesystemDoesNotHoldUpAStop(t *testing.T) {
 	thaw()
 	require.Contains(t, []int{0, 3}, stop.Wait().Code)
 	require.Equal(t, "ON\n", rig.Read(t, h.Path("state/emergency_stop")))
+}
+
+func TestAStopThatTheLogWillNotTakeKeepsItsReason(t *testing.T) {
+	h := rig.InstallIn(t, rig.Disk(t)).GrantAll()
+	rig.Run(t, "chattr", "+i", h.LogPath()).OK()
+	h.Ctl("stop", "runaway orders").Exits(3)
+	h.Ctl("status").OK("Reason for emergency: runaway orders")
+	rig.Run(t, "chattr", "-i", h.LogPath()).OK()
+	h.Ctl("refresh").OK()
+	h.Ctl("resume", "--why", "x").OK()
+	require.Equal(t, 1, strings.Count(rig.Read(t, h.LogPath()), "| alice | stop_marker | - | ON | runaway orders |"))
 }

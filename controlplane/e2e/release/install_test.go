@@ -108,7 +108,9 @@ func TestATrialWithoutRoot(t *testing.T) {
 	require.Equal(t, "uid 4242", h.Log()[1][1], "only root's SUDO_USER is believed")
 	h.Reader("check", "global").Exits(1, "untrusted")
 
-	h.Ctl("stop").OK() // with sudo, out of habit
+	// With sudo, out of habit.
+	require.Empty(t, h.Ctl("status").Exits(1, "it is a trial")+h.Ctl("doctor").Exits(1, "it is a trial"))
+	h.Ctl("stop").OK("STOPPED. ")
 	as(h.Command("control-reader", "check", "global")...).Exits(1, "the emergency stop is on")
 	as(h.Command("controlctl", "resume", "--why", "x")...).OK()
 	as(h.Command("controlctl", "doctor")...).OK()
@@ -216,4 +218,27 @@ func TestUninstallRemovesNoOtherRecords(t *testing.T) {
 	rig.Write(t, elsewhere+"/syslog", "others")
 	h.Deploy("uninstall").OK()
 	require.FileExists(t, elsewhere+"/syslog")
+}
+
+func TestAnUninstallThatCannotSaveTheLogRemovesNothingAndSaysSo(t *testing.T) {
+	folder, links := rig.Mount(t, "tmpfs", "mode=755"), rig.TempDir(t)
+	h := rig.InstallIn(t, folder)
+	h.Deploy("install", "--link", links).OK()
+	besideIsReadOnly := fmt.Sprintf("mount --bind %[1]s %[1]s; mount -o remount,bind,ro %s", h.Root, folder)
+	rig.Run(t, rig.Inside(t, besideIsReadOnly, h.Command("control-deploy", "uninstall", "--link", links)...)...).Exits(1, "nothing was removed")
+	rig.Run(t, filepath.Join(links, "controlctl"), "doctor", "--root", h.Root).OK()
+	require.Contains(t, h.Log()[len(h.Log())-1][5], "uninstall failed")
+}
+
+func TestUninstallKeepsTheEvidenceOfDamage(t *testing.T) {
+	for _, damaged := range []bool{false, true} {
+		h := rig.Granted(t)
+		if damaged {
+			rig.Run(t, "sh", "-c", `chattr -a "$1"; sed -i 2d "$1"`, "sh", h.LogPath()).OK()
+		}
+		result := h.Deploy("uninstall")
+		saved := regexp.MustCompile(`saved as (.*)`).FindStringSubmatch(result.OK())[1]
+		require.Equal(t, damaged, strings.Contains(result.Err, "does not verify"))
+		require.Equal(t, damaged, strings.Contains(rig.Read(t, saved), "does not verify"))
+	}
 }

@@ -26,6 +26,26 @@ func Append(root layout.Root, records ...Record) error {
 // AppendUnsealed is for a closing that could not get the lock. It leaves the head alone.
 func AppendUnsealed(root layout.Root, records ...Record) error { return write(root, nil, records) }
 
+// Seal takes the lines after the head into the chain, unless the last is torn or the head is
+// lost. The caller holds the writers' lock.
+func Seal(root layout.Root) error {
+	h, err := loadHead(root)
+	if errors.Is(err, ErrHeadLost) || !root.Has(layout.Log) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	log, size, err := openLog(root, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	if torn, err := endsInsideLine(log, size); err != nil || torn || size <= h.Bytes {
+		return err
+	}
+	return seal(root, h, log)
+}
+
 // Restart begins a chain over the log as it is now, damage and all, and appends a record that
 // says so. The caller holds the writers' lock.
 func Restart(root layout.Root, records ...Record) error {

@@ -1,16 +1,20 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/durable"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/projection"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/report"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
@@ -23,9 +27,14 @@ func (e *Exam) Operation(socket string) {
 	state := e.Root.Reader().State()
 	e.check("every state file can be read", func() {
 		for _, trouble := range report.Troubles(state) {
-			e.find(trouble, e.Root.Ctl("stop")+"  # it writes each closed file anew")
+			if trouble == store.FolderProblem(state) {
+				e.find(trouble, "mend that folder as shown above")
+			} else {
+				e.find(trouble, e.Root.Ctl("stop")+"  # it writes each closed file anew")
+			}
 		}
 	})
+	e.check("state/ holds only the six files", e.strayState)
 	e.check("the audit chain verifies", e.chain)
 	e.check("every change is in the audit log", func() {
 		journal := store.OpenJournal(e.Root, state)
@@ -44,6 +53,16 @@ func (e *Exam) Operation(socket string) {
 	e.server(socket)
 	if python := e.Root.FindPythonReader(); python != "" {
 		e.note(python + " knows neither time limits nor stop markers; delete it once the agent no longer uses it")
+	}
+}
+
+// strayState finds a mistyped name, which leaves its writer thinking that a gate is closed.
+func (e *Exam) strayState() {
+	entries, _ := os.ReadDir(e.Root.Path(layout.State))
+	for _, entry := range entries {
+		if !slices.Contains(files(nil), layout.State+"/"+entry.Name()) && !strings.HasPrefix(entry.Name(), durable.StagedPrefix) {
+			e.find("state/"+entry.Name()+" is no state file, and has no effect", "remove it, and see whether the state is as you meant: "+e.Root.Ctl("status"))
+		}
 	}
 }
 
@@ -67,7 +86,7 @@ func (e *Exam) ancestors() {
 		case err != nil:
 			e.find(folder+": "+err.Error(), "check that folder")
 		case stat.Uid != 0 && int(stat.Uid) != os.Geteuid():
-			e.find(fmt.Sprintf("%s belongs to uid %d, who can swap the whole install", folder, stat.Uid), e.repair(folder, "chown 0:0"))
+			e.find(fmt.Sprintf("%s belongs to uid %d, who can swap the whole install", folder, stat.Uid), e.repair(folder, "chown 0:0")+"  # if that is a home folder, install elsewhere instead")
 		case stat.Mode&0o022 != 0 && stat.Mode&unix.S_ISVTX == 0:
 			e.find("group or others can write "+folder+", and so swap the whole install", e.repair(folder, "chmod go-w"))
 		}
@@ -89,14 +108,19 @@ func (e *Exam) chain() {
 
 func (e *Exam) configuration() {
 	if _, err := report.Declarations(e.Root); err != nil {
-		e.find(err.Error(), "edit that file")
+		e.find(err.Error(), "edit that file; a wrong owner or mode has its fix above")
 	}
 	if _, err := (&toolmap.File{Root: e.Root}).Load(); err != nil {
-		e.find(err.Error()+", so the hook denies every tool", "edit that file")
+		e.find(err.Error()+", so the hook denies every tool", "edit that file; a wrong owner or mode has its fix above")
 	}
 }
 
 func (e *Exam) server(socket string) {
+	if socket == "" && e.Root != controlplane.DefaultRoot {
+		e.note("no gate server was asked; name this install's with --socket")
+		return
+	}
+	socket = cmp.Or(socket, gateclient.DefaultSocket)
 	if _, err := os.Lstat(socket); err != nil {
 		e.note("no gate server at " + socket + ", so the hook and socket clients deny everything")
 		return

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
 
 // StagedPrefix begins the name of everything that is not live yet.
@@ -63,17 +64,14 @@ func create(path string, content []byte, mode fs.FileMode, sync func(*os.File) e
 	return err
 }
 
-// openNew acts as the user who owns the file's folder and the one above, if that is not root, so
-// that a command run with sudo does not lock them out of their trial.
+// openNew acts as the owner of a trial, so that a command run with sudo does not lock them out.
 func openNew(path string) (file *os.File, err error) {
 	open := func() error {
 		file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		return err
 	}
-	var folder, above unix.Stat_t
-	if parent := filepath.Dir(path); os.Geteuid() == 0 && unix.Stat(parent, &folder) == nil && folder.Uid != 0 &&
-		unix.Stat(filepath.Dir(parent), &above) == nil && above.Uid == folder.Uid {
-		err = account.Account{UID: int(folder.Uid), GID: int(folder.Gid)}.WithFileAccess(open)
+	if owner, isTrial := layout.OwnerOfBoth(filepath.Dir(path)); isTrial && os.Geteuid() == 0 {
+		err = account.Account{UID: int(owner.Uid), GID: int(owner.Gid)}.WithFileAccess(open)
 	} else {
 		err = open()
 	}

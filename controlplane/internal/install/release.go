@@ -29,7 +29,7 @@ func loadRelease(folder string) (release, error) {
 		return release{}, err
 	}
 	if len(unlisted) > 0 {
-		return release{}, fmt.Errorf("%s/%s is not listed in %s", folder, unlisted[0], layout.Checksums)
+		return release{}, fmt.Errorf("%s/%s is not listed in %s; if it is yours, move it out", folder, unlisted[0], layout.Checksums)
 	}
 	for _, name := range []string{layout.Controlctl, layout.Declarations, layout.ToolMap} {
 		if _, ok := listed[name]; !ok {

@@ -4,23 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/appendonly"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/durable"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
 )
-
-const savedLogInfix = "-audit-"
 
 // Uninstall stops the agent, saves the log beside the root, and removes the install. It returns
 // where the log is. The log goes last, so that a rerun knows what is left for an install.
@@ -32,55 +26,32 @@ func Uninstall(root layout.Root, linkFolder string, warn func(string)) (savedLog
 	} else if savedLog = earlierSavedLog(root); !isRemnant(root) || savedLog == "" && !root.Has(layout.Log) {
 		return "", err
 	}
+	if !isMissing(root, layout.Log) {
+		if savedLog, err = saveLog(root, warn); err != nil {
+			err = fmt.Errorf("the audit log could not be saved, so nothing was removed: %w", err)
+		}
+	}
+	if err == nil {
+		err = removeUnitsLinksAndFiles(root, linkFolder)
+	}
+	if err != nil && !isMissing(root, layout.Log) {
+		recordUninstall(root, "incomplete", "uninstall failed: "+err.Error())
+	}
+	return savedLog, err
+}
+
+func removeUnitsLinksAndFiles(root layout.Root, linkFolder string) error {
 	if err := disableUnits(root); err != nil {
-		return "", err
+		return err
 	}
 	for _, folder := range append(filepath.SplitList(os.Getenv("PATH")), layout.UsualLinkFolder, linkFolder) {
 		if folder != "" && root.IsLinkedIn(folder) {
 			if err := os.Remove(layout.LinkIn(folder)); err != nil {
-				return "", err
+				return err
 			}
 		}
 	}
-	if !isMissing(root, layout.Log) {
-		if savedLog, err = saveLog(root); err != nil {
-			return "", fmt.Errorf("the audit log could not be saved, so nothing was removed: %w", err)
-		}
-	}
-	return savedLog, removeAll(root)
-}
-
-// earlierSavedLog shows that an uninstall has been here before.
-func earlierSavedLog(root layout.Root) (savedLog string) {
-	beside, _ := os.ReadDir(filepath.Dir(string(root)))
-	for _, entry := range beside {
-		if path := filepath.Join(filepath.Dir(string(root)), entry.Name()); strings.HasPrefix(path, string(root)+savedLogInfix) {
-			savedLog = path
-		}
-	}
-	return savedLog
-}
-
-func saveLog(root layout.Root) (string, error) {
-	lock, _ := store.TakeLock(root, store.Patience) // what rm -rf left has no state/ to lock
-	defer lock.Release()
-	journal := store.OpenJournal(root, root.Reader().State())
-	journal.Note(audit.WhatUninstall, journal.InstalledVersion(), audit.NoValue, "uninstalled")
-	_ = journal.Commit(audit.AppendUnsealed) // a log that takes no more records must still be saved
-	log, err := os.OpenFile(root.Path(layout.Log), os.O_RDONLY|unix.O_NOFOLLOW, 0)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = log.Close() }()
-	saved, err := os.CreateTemp(filepath.Dir(string(root)), filepath.Base(string(root))+savedLogInfix+time.Now().UTC().Format("20060102T150405Z")+"-*.log")
-	if err != nil {
-		return "", err
-	}
-	_, err = io.Copy(saved, log)
-	if err = errors.Join(err, saved.Sync(), saved.Close(), durable.Sync(filepath.Dir(string(root)))); err != nil {
-		_ = os.Remove(saved.Name())
-	}
-	return saved.Name(), err
+	return removeAll(root)
 }
 
 // removeAll takes status/ and then the log last, so that a rerun knows the rest for an install.

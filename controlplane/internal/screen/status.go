@@ -17,7 +17,7 @@ type Status struct {
 
 // ReadStatus refuses to pass "unreadable" off as the true state.
 func ReadStatus(root layout.Root) (Status, error) {
-	if err := root.RequireReadable(); err != nil {
+	if err := root.RequireTrueView(); err != nil {
 		return Status{}, err
 	}
 	status := Status{Root: root, State: *root.Reader().State()}
@@ -28,6 +28,14 @@ func ReadStatus(root layout.Root) (Status, error) {
 	for g := range controlplane.All.Gates {
 		if record, accounted := journal.LastChange(g, status.State.Files[g]); accounted {
 			status.Changes[g] = record
+		}
+	}
+	if status.State.StoppedByMarkerAlone() {
+		status.Changes[controlplane.EmergencyStop] = audit.Record{} // that one is about the last resume
+	}
+	if status.State.Marker != "" {
+		for _, record := range store.MarkerStops(root) {
+			status.Changes[controlplane.EmergencyStop] = record
 		}
 	}
 	return status, nil

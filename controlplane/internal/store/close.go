@@ -137,7 +137,10 @@ func (c *closing) record(found *controlplane.State, locked, raced bool) {
 	}
 	if err := j.Commit(appendTo); err != nil {
 		c.Outside = 0
-		c.miss(fmt.Errorf("the audit log was not written: %w", err))
+		c.miss(fmt.Errorf("the audit log was not written or not sealed: %w", err))
+		if c.isStop() && !c.ByMarker {
+			_ = c.leaveMarker() // it keeps the name and the reason for the next writer
+		}
 	}
 	c.warn(j.Warning)
 }

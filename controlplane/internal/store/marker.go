@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -31,7 +32,7 @@ func leaveMarker(root layout.Root, record audit.Record) error {
 		if err = makeMarkerFolders(marker); err != nil {
 			continue
 		}
-		note := filepath.Join(marker, strconv.FormatInt(int64(controlplane.Uptime()), 10))
+		note := filepath.Join(marker, fmt.Sprintf("%019d", int64(controlplane.Uptime())))
 		if !errors.Is(os.WriteFile(note, []byte(record.Line()), 0o600), fs.ErrNotExist) {
 			return nil // the folder alone is the stop, so a full /run does not matter
 		}
@@ -81,16 +82,24 @@ func liftMarker(root layout.Root, began time.Duration) error {
 	return err
 }
 
-// noteMarkerStops carries the records of stops by marker into the log. Each note is emptied once
-// its record is there.
-func (j *Journal) noteMarkerStops() {
-	marker, notes, _ := markerNotes(j.root)
-	for _, note := range notes {
-		path := filepath.Join(marker, note.Name())
-		line, _ := os.ReadFile(path)
-		if record, ok := audit.ParseLine(string(line)); ok {
-			j.pending, j.carried = append(j.pending, record), append(j.carried, path)
+// MarkerStops yields the path and the record of each note that has not reached the log, oldest first.
+func MarkerStops(root layout.Root) iter.Seq2[string, audit.Record] {
+	return func(yield func(string, audit.Record) bool) {
+		marker, notes, _ := markerNotes(root)
+		for _, note := range notes {
+			path := filepath.Join(marker, note.Name())
+			line, _ := os.ReadFile(path)
+			if record, ok := audit.ParseLine(string(line)); ok && !yield(path, record) {
+				return
+			}
 		}
+	}
+}
+
+// noteMarkerStops carries those records into the log. Each note is emptied once its record is there.
+func (j *Journal) noteMarkerStops() {
+	for path, record := range MarkerStops(j.root) {
+		j.pending, j.carried = append(j.pending, record), append(j.carried, path)
 	}
 }
 

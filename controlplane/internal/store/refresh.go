@@ -4,19 +4,20 @@ import (
 	"cmp"
 	"strings"
 
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/projection"
 )
 
-// Refresh records changes made by hand and rewrites the projection.
+// Refresh records changes made by hand, seals the log and rewrites the projection.
 func Refresh(root layout.Root) (outcome Outcome, err error) {
 	err = withLock(root, func() error {
 		settleErr := settleMarker(root, "")
 		outcome.After = root.Reader().State()
 		j := OpenJournal(root, outcome.After)
 		outcome.Outside = j.NoteOutside(outcome.After)
-		commitErr := j.Commit(audit.Append)
+		commitErr := cmp.Or(j.Commit(audit.Append), audit.Seal(root))
 		outcome.warn(j.Warning)
 		sweep(root)
 		return cmp.Or(settleErr, commitErr, projection.Write(root))
@@ -39,11 +40,29 @@ func Accept(root layout.Root, why string) (damage []string, err error) {
 		if report.Head != (audit.Mark{}) {
 			oldHead = "head " + report.Head.String()
 		}
-		j := OpenJournal(root, root.Reader().State())
+		state := root.Reader().State()
+		j := OpenJournal(root, state)
 		j.Note(audit.WhatAccept, oldHead, strings.Join(damage, "; "), why)
-		return j.Commit(audit.Restart)
+		if err := j.Commit(audit.Restart); err != nil {
+			return err
+		}
+		return restoreLatest(root, state, j)
 	})
 	return damage, err
+}
+
+// restoreLatest appends again the records that account for the state, where the damage took them
+// and the old head still knew them.
+func restoreLatest(root layout.Root, state *controlplane.State, old *Journal) error {
+	j := OpenJournal(root, state)
+	for g := range controlplane.All.Gates {
+		known, accounts := old.LastChange(g, state.Files[g])
+		if inLog, _ := j.last(g); accounts && known.What == g.File() && known != inLog {
+			known.Why = cutReason("restored from the head: " + known.Why)
+			j.pending = append(j.pending, known)
+		}
+	}
+	return j.Commit(audit.Append)
 }
 
 func withLock(root layout.Root, work func() error) error {

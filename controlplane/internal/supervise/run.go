@@ -96,6 +96,9 @@ func (job Job) vet(agent account.Account) error {
 	if agent.UID == 0 && !containerRoot {
 		return errors.New("the command must not run as root, which could open its own gates; name another user with --user")
 	}
+	if err := requirePowerToKill(); err != nil {
+		return err
+	}
 	if socket, err := agent.DockerSocket(); err != nil {
 		return err
 	} else if socket != "" {

@@ -3,7 +3,6 @@ package supervise
 import (
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"os/exec"
 	"runtime"
@@ -50,7 +49,9 @@ func start(agent account.Account, streams [3]*os.File, argv []string) (*tree, er
 		return nil, err
 	}
 	t := &tree{exited: make(chan struct{}), gone: make(chan struct{})}
-	if t.pid, err = syscall.ForkExec(path, argv, attributes); err != nil {
+	if t.pid, err = syscall.ForkExec(path, argv, attributes); errors.Is(err, unix.ENOENT) {
+		return nil, fmt.Errorf("cannot run %s: its interpreter is missing, or its #! line ends in CRLF", path)
+	} else if err != nil {
 		return nil, fmt.Errorf("cannot run %s as %s: %w", path, agent.Name, err)
 	}
 	go t.reap()
@@ -67,16 +68,6 @@ func becomeAgent(attributes *syscall.ProcAttr, agent account.Account) {
 		name, _, _ := strings.Cut(variable, "=")
 		return name == "HOME" || name == "USER" || name == "LOGNAME" || strings.HasPrefix(name, "SUDO_")
 	}), "HOME="+agent.Home, "USER="+agent.Name, "LOGNAME="+agent.Name)
-}
-
-func dropPrivileges() error {
-	// A container's root must not trace its supervisor. Whoever may not drop this has no such power.
-	_ = unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_SYS_PTRACE, 0, 0, 0)
-	// Files that root's shell left open are not the agent's. Linux before 5.11 lacks this call.
-	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
-	return errors.Join(
-		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
-		unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0))
 }
 
 // reap collects orphans too, as the first process must.
@@ -119,5 +110,7 @@ func signalAll(signal syscall.Signal) {
 	if os.Getpid() != 1 {
 		panic("outside its own namespace this would reach the whole host")
 	}
-	_ = unix.Kill(-1, signal)
+	if err := unix.Kill(-1, signal); err != nil && !errors.Is(err, unix.ESRCH) {
+		os.Exit(ExitClosed) // a security module forbids it, but the kernel ends the namespace with this process
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 
@@ -38,6 +39,9 @@ func Parse(content []byte) (*Map, error) {
 		}
 	}
 	if syntax, ok := errors.AsType[*unstable.ParserError](p.Error()); ok {
+		if len(syntax.Highlight) > 0 && syntax.Highlight[0] >= utf8.RuneSelf {
+			syntax.Message = "only ASCII may stand here; use straight quotes and plain spaces"
+		}
 		return nil, lineError(p.Shape(p.Range(syntax.Highlight)).Start.Line, syntax)
 	} else if p.Error() != nil {
 		return nil, lineError(p.line, p.Error())

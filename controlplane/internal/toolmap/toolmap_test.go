@@ -55,7 +55,7 @@ var mistakes = map[string]string{
 	"[[rules]]":                         `line 1: expected [[rule]], found "rules"`,
 	"[rule]":                            "line 1: expected [[rule]]",
 	"tools = [\"a\"]":                   "line 1: expected [[rule]]",
-	"[[rule]]\n\ntools = [“a”]\n":       "line 3: ",
+	"[[rule]]\n\ntools = [“a”]\n":       "line 3: only ASCII may stand here; use straight quotes",
 	"[[rule]]\ntools = [\"a\"":          "line 2: ",
 	"\xff\xfe[\x00[\x00r\x00u\x00l\x00": "line 1: this is not UTF-8",
 	"\n# Gr\xfc\xdfe":                   "line 2: this is not UTF-8",
