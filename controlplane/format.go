@@ -12,8 +12,9 @@ const (
 	// NoExpiry is the expiry of a grant that lasts until reboot.
 	NoExpiry int64 = math.MaxInt64
 
-	// BootIDKey and ExpiryKey begin the lines that may follow ON.
+	// BootIDKey begins the line that ties a grant to a boot.
 	BootIDKey = "boot_id="
+	// ExpiryKey begins the line with its time limit.
 	ExpiryKey = "expires_uptime_ms="
 
 	maxExpiryDigits = 18

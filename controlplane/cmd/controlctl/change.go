@@ -71,11 +71,12 @@ func (a *app) revokeCommand() *cobra.Command {
 		ValidArgsFunction: completeGates,
 		RunE: func(_ *cobra.Command, names []string) error {
 			gates, err := a.parseGates(names)
-			if all {
+			switch {
+			case all:
 				gates = controlplane.Positive
-			} else if len(names) == 0 || slices.Contains(names, "all") {
+			case len(names) == 0 || slices.Contains(names, "all"):
 				return errors.New("name the gates, or close them all: " + a.root.Ctl("revoke --all"))
-			} else if err != nil {
+			case err != nil:
 				return errors.Join(err, why.unquoted(names))
 			}
 			holdOn()

@@ -54,7 +54,7 @@ func (a *app) execute() int {
 		shout("NOT REVOKED", errors.New("nothing has changed"))
 		return cli.WrongUsage
 	}
-	// The error quotes a word such as emergency-stop, or suggests stop for one such as stpo.
+	// The error quotes a word such as emergency-stop, or suggests stop for a typo.
 	if err != nil && (slices.Contains(os.Args, "stop") || !command.HasParent() && !errors.Is(err, errNoCommand) && strings.Contains(err.Error(), "stop")) {
 		shout("NOT STOPPED", errors.New("to stop: "+a.root.Ctl("stop")))
 		return cli.WrongUsage
