@@ -3,7 +3,6 @@ package rig
 import (
 	"os/exec"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -48,25 +47,8 @@ func (r Result) Exits(code int, pieces ...string) string {
 type Process struct {
 	*exec.Cmd
 	t        testing.TB
-	out, err output
+	out, err *output
 	ended    chan struct{}
-}
-
-type output struct {
-	mutex sync.Mutex
-	text  strings.Builder
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mutex.Lock()
-	defer o.mutex.Unlock()
-	return o.text.Write(p)
-}
-
-func (o *output) String() string {
-	o.mutex.Lock()
-	defer o.mutex.Unlock()
-	return o.text.String()
 }
 
 // Run runs a command to its end.
@@ -86,17 +68,19 @@ func Start(t testing.TB, argv ...string) *Process {
 
 // StartCommand is Start for a prepared command. It collects the streams that are not set.
 func StartCommand(t testing.TB, command *exec.Cmd) *Process {
-	p := &Process{Cmd: command, t: t, ended: make(chan struct{})}
+	p := &Process{Cmd: command, t: t, out: newOutput(t), err: newOutput(t), ended: make(chan struct{})}
 	if command.Stdout == nil {
-		command.Stdout = &p.out
+		command.Stdout = p.out.file
 	}
 	if command.Stderr == nil {
-		command.Stderr = &p.err
+		command.Stderr = p.err.file
 	}
-	command.WaitDelay = time.Second
+	command.WaitDelay = time.Second // for input that is never read
 	require.NoError(t, command.Start())
 	go func() {
 		_ = p.Cmd.Wait()
+		p.out.close()
+		p.err.close()
 		close(p.ended)
 	}()
 	t.Cleanup(func() {
