@@ -9,9 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/rig"
 )
 
-const otherBoot = "0f0e0d0c-0b0a-4908-8706-050403020100"
+const otherBoot = rig.OtherBoot
 
 func thisBoot(t testing.TB) string {
 	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")

@@ -42,44 +42,28 @@ func (r Reader) State() *State {
 // read takes the emergency stop first and needed gates before their dependents. Writers keep
 // the same order, so a reader that races them cannot see a mix that never existed.
 func (r Reader) read(state *State, gates Set, whole bool) {
+	var buffer [MaxFileSize + 1]byte
 	folder := openFolder(r.Root, "state")
 	defer folder.close()
 
-	state.Files[EmergencyStop] = folder.readGate(EmergencyStop)
+	state.Files[EmergencyStop] = folder.readGate(EmergencyStop, buffer[:])
 	state.Marker = r.marker()
 	if !whole && state.Stopped() {
 		return
 	}
 	for g := range (gates & Positive).Gates {
-		state.Files[g] = folder.readGate(g)
+		state.Files[g] = folder.readGate(g, buffer[:])
 	}
 	if whole && !state.Stopped() {
 		// A stop that began meanwhile must not pass for a revoke, which gives an agent its grace.
-		state.Files[EmergencyStop] = folder.readGate(EmergencyStop)
+		state.Files[EmergencyStop] = folder.readGate(EmergencyStop, buffer[:])
 	}
 	state.BootID = readBootID()
 	state.UptimeMS = Uptime().Milliseconds() // last, so that a slow read cannot stretch a grant
 }
 
-// readGate starts small: a buffer of the full size would make a new process grow its stack,
-// which costs as much as the decision.
-func (f *folder) readGate(g Gate) File {
-	var buffer [128]byte
-	content, trouble := f.read(g.File(), buffer[:])
-	if len(content) == len(buffer) {
-		return f.readLongGate(g)
-	}
-	return parseUnless(trouble, g, content)
-}
-
-//go:noinline
-func (f *folder) readLongGate(g Gate) File {
-	var buffer [MaxFileSize + 1]byte
-	content, trouble := f.read(g.File(), buffer[:])
-	return parseUnless(trouble, g, content)
-}
-
-func parseUnless(trouble trouble, g Gate, content []byte) File {
+func (f *folder) readGate(g Gate, buffer []byte) File {
+	content, trouble := f.read(g.File(), buffer)
 	if trouble.cause != "" {
 		return File{Fault: trouble.cause, Problem: trouble.text}
 	}

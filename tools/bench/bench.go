@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strconv"
 	"time"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/rig"
 )
 
 // bench is an install and an OPA with the same state, each with its server.
@@ -50,12 +52,7 @@ func (b *bench) tearDown() {
 		_ = command.Process.Kill()
 		_ = command.Wait()
 	}
-	remove(b.folder)
-}
-
-func remove(folder string) {
-	run("find", folder, "-name", "control_audit.log", "-exec", "chattr", "-a", "{}", "+")
-	check(os.RemoveAll(folder))
+	check(rig.RemoveAll(b.folder))
 }
 
 func (b *bench) start(argv ...string) *exec.Cmd {

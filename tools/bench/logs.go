@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/rig"
 )
 
 // withRecords is an install whose log has so many more records, sealed.
@@ -56,8 +57,7 @@ func (b *bench) logs(huge bool) {
 func (b *bench) installs() {
 	release, target := b.path("control-plane"), b.path("target")
 	tidy := func() {
-		check(os.MkdirAll(target, 0o755))
-		remove(target)
+		check(rig.RemoveAll(target))
 		unix.Sync()
 	}
 	ours := process("Install", 0, "", release+"/deploy_control_plane.sh", "--root", target).after(tidy)

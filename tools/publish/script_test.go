@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/rig"
 )
 
 // checkout is a tagged repository in which each step of tools/release only notes its name, its
@@ -21,9 +23,7 @@ git add .; git commit -qm first; git tag v1; : >../steps
 `
 
 func TestTheReleaseScriptPublishesOnlyATestedTag(t *testing.T) {
-	if _, err := exec.LookPath("git"); err != nil {
-		t.Skip("needs git, which .ci/run installs")
-	}
+	rig.NeedTool(t, "git")
 	script, err := filepath.Abs("../release")
 	require.NoError(t, err)
 	all := []string{"publish -check secret\n", "run  no\n", "reproduce  no\n", "publish -files secret\n"}

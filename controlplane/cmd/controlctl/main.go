@@ -33,17 +33,14 @@ func main() {
 	os.Exit(a.execute())
 }
 
-var (
-	errVersion   = errors.New("version requested")
-	errNoCommand = errors.New("name a command")
-)
+var errNoCommand = errors.New("name a command")
 
 // execute never lets a closing that did not run pass for one that did.
 func (a *app) execute() int {
 	command, err := a.commands().ExecuteC()
 	helped, _ := command.Flags().GetBool("help")
 	switch {
-	case errors.Is(err, errVersion):
+	case errors.Is(err, cli.ErrVersion):
 		a.code = program.Print(program.Version())
 	case err != nil:
 		a.code = program.Misuse(err)
@@ -82,7 +79,7 @@ Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 closed but not fully r
 		a.refreshCommand(), a.auditCommand(), a.doctorCommand())
 	top.PersistentFlags().Var(&a.root, "root", "the install")
 	_ = top.MarkPersistentFlagDirname("root")
-	top.PersistentFlags().BoolFunc("version", "print the version", func(string) error { return errVersion })
+	top.PersistentFlags().BoolFunc("version", "print the version", func(string) error { return cli.ErrVersion })
 	return top
 }
 

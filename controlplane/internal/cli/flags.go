@@ -28,7 +28,8 @@ func (p Program) NewFlags() *Flags {
 	return f
 }
 
-var errVersion = errors.New("version requested")
+// ErrVersion ends the parsing of a command line that asks for the version.
+var ErrVersion = errors.New("version requested")
 
 // Words parses flags wherever they stand, and returns the other words. Everything after "--"
 // is a word. A subcommand in wrappers runs another program, whose own flags are words as well.
@@ -46,7 +47,7 @@ func (f *Flags) Words(args []string, wrappers ...string) ([]string, error) {
 		words, args = append(words, f.Arg(0)), f.Args()[1:]
 	}
 	if f.version {
-		return words, errVersion
+		return words, ErrVersion
 	}
 	return words, nil
 }
@@ -56,7 +57,7 @@ func (f *Flags) Answer(err error, help string) int {
 	switch {
 	case errors.Is(err, flag.ErrHelp):
 		return f.program.Print(help)
-	case errors.Is(err, errVersion):
+	case errors.Is(err, ErrVersion):
 		return f.program.Print(f.program.Version())
 	default:
 		return f.program.Misuse(err)
