@@ -11,6 +11,7 @@ import (
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/tomlfile"
 )
 
 // CheckKeys refuses a profile if any agent could get at one of its keys, or its agent at another profile's.
@@ -45,10 +46,10 @@ func (p *Profile) CheckKeys(root layout.Root, agent account.Account) error {
 	for _, port := range p.Publish {
 		_ = once("api", "port", fmt.Sprint(port))
 	}
-	return cmp.Or(each("api", p.APIs, func(a *API) error {
+	return cmp.Or(tomlfile.Each("api", p.APIs, func(a *API) error {
 		_, err := a.Headers()
 		return cmp.Or(once("api", "name", a.Name), once("api", "port", fmt.Sprint(a.Port)), at("headers_file", err))
-	}), each("mcp", p.MCPs, func(m *MCP) error {
+	}), tomlfile.Each("mcp", p.MCPs, func(m *MCP) error {
 		_, err := m.Environment()
 		return cmp.Or(once("mcp", "name", m.Name), at("env_file", err), m.checkServer())
 	}), everyones.excludes(p))

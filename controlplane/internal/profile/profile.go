@@ -2,9 +2,17 @@
 package profile
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/tomlfile"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/toolmap"
 )
 
 // Profile is one agent's confinement.
@@ -20,12 +28,12 @@ type Profile struct {
 	Hosts   []Host            `toml:"host"`
 	APIs    []API             `toml:"api"`
 	MCPs    []MCP             `toml:"mcp"`
-	Rules   []Rule            `toml:"rule"`
+	Rules   []toolmap.Table   `toml:"rule"`
 
 	// Source is the file as it was read. Helpers parse it again, so that it is read only once.
 	Source []byte `toml:"-"`
 
-	lines map[string]int // by key, such as host.0.names
+	tomlfile.File `toml:"-"`
 }
 
 // Files are the folders that are not simply read-only.
@@ -53,19 +61,54 @@ func (n Needs) check() error {
 	return at("needs", err)
 }
 
-// keyError is a mistake in the value of one key, whose line the message will name.
-type keyError struct {
-	key string
-	error
+// Parse checks all that does not depend on the host. Each error names its line.
+func Parse(name string, source []byte) (p *Profile, err error) {
+	p = &Profile{Name: name, Source: source}
+	if p.File, err = tomlfile.Decode(File(name), source, p); err != nil {
+		return nil, err
+	}
+	return p, p.Locate(p.check())
 }
 
-// at ties an error, if there is one, to a key of the table that is being checked.
-func at(key string, err error) error {
-	if err == nil {
-		return nil
+func (p *Profile) check() error {
+	if p.User == "" {
+		return at("user", errors.New(`name the agent's user, such as user = "agent"`))
 	}
-	if inner, nested := errors.AsType[keyError](err); nested {
-		return keyError{key + "." + inner.key, inner.error}
+	for name, value := range p.Env {
+		if !isVariable(name) || strings.Contains(value, "\x00") {
+			return at("env."+name, errors.New("this cannot be an environment variable"))
+		}
 	}
-	return keyError{key, err}
+	for n, port := range p.Publish {
+		if port == 0 || slices.Contains(p.Publish[:n], port) {
+			return at("publish", fmt.Errorf("%d is no port, or stands twice", port))
+		}
+	}
+	return cmp.Or(
+		at("workdir", absoluteIfSet(p.Workdir)), at("env_file", absoluteIfSet(p.EnvFile)), p.checkEntries(),
+		tomlfile.Each("host", p.Hosts, (*Host).check), tomlfile.Each("api", p.APIs, (*API).check), tomlfile.Each("mcp", p.MCPs, (*MCP).check),
+		tomlfile.Each("rule", p.Rules, (*toolmap.Table).Check))
+}
+
+func absoluteIfSet(path string) error {
+	if path != "" && !filepath.IsAbs(path) {
+		return fmt.Errorf("%q must be a full path that begins with /; neither ~ nor a variable is expanded", path)
+	}
+	return nil
+}
+
+func at(key string, err error) error { return tomlfile.At(key, err) }
+
+// ToolMap holds the rules, and one for the tools of each MCP server, which its filter guards.
+func (p *Profile) ToolMap() *toolmap.Map {
+	rules := toolmap.Rules(p.File, p.Rules)
+	for n := range rules {
+		rules[n].Needs |= controlplane.SetOf(controlplane.Global)
+	}
+	for n, server := range p.MCPs {
+		// As Claude Code, as Codex and Hermes, and as Gemini CLI spell them.
+		tools := []string{"mcp__" + server.Name + "__*", "mcp__" + strings.ReplaceAll(server.Name, "-", "_") + "__*", "mcp_" + server.Name + "_*"}
+		rules = append(rules, toolmap.Rule{Tools: tools, Needs: controlplane.SetOf(controlplane.Global), Line: p.Line("mcp." + strconv.Itoa(n))})
+	}
+	return toolmap.New(rules...)
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/tomlfile"
 )
 
 // reach is what some agents have.
@@ -23,12 +24,12 @@ type reach struct {
 
 // excludes refuses a profile that has a key within this reach.
 func (r reach) excludes(p *Profile) error {
-	return cmp.Or(each("api", p.APIs, func(a *API) error {
+	return cmp.Or(tomlfile.Each("api", p.APIs, func(a *API) error {
 		if u, err := a.URL(); err == nil && u.Scheme == "http" && slices.ContainsFunc(r.ports, func(port uint16) bool { return fmt.Sprint(port) == cmp.Or(u.Port(), "80") }) {
 			return at("upstream", errors.New("a profile publishes this port, so its agent would be sent the key"))
 		}
 		return at("headers_file", r.excludesFile(a.HeadersFile))
-	}), each("mcp", p.MCPs, func(m *MCP) error {
+	}), tomlfile.Each("mcp", p.MCPs, func(m *MCP) error {
 		return cmp.Or(at("env_file", r.excludesFile(m.EnvFile)), r.excludesServer(m))
 	}))
 }

@@ -3,8 +3,9 @@ package toolmap
 
 import (
 	"bytes"
-	"fmt"
+	"maps"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
@@ -56,14 +57,6 @@ func New(rules ...Rule) *Map {
 	return m
 }
 
-// CheckPattern refuses an entry of a rule's tools that could never match.
-func CheckPattern(name string) error {
-	if !IsName(strings.ReplaceAll(name, "*", "x")) {
-		return fmt.Errorf("%q can match no tool; use letters, digits and _-.: with * for any run of them", name)
-	}
-	return nil
-}
-
 // IsName reports whether a tool can be called this.
 func IsName(name string) bool {
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:"
@@ -83,6 +76,11 @@ func (m *Map) Lookup(name string) []Need {
 		}
 	}
 	return needs
+}
+
+// Lacks names the tools that another map lists by name, and that this one would deny as unlisted.
+func (m *Map) Lacks(other *Map) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(other.exact)), func(name string) bool { return m.Lookup(name) != nil })
 }
 
 // File is an install's tool map.
