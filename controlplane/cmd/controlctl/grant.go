@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,10 +13,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/clock"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/runs"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
 func (a *app) grantCommand() *cobra.Command {
@@ -43,7 +46,7 @@ or named too. No gate opens, or stays open longer, that you do not name.`,
 			signal.Ignore(syscall.SIGPIPE)
 			outcome, err := a.store().Grant(request)
 			if err != nil {
-				a.fail("NOT GRANTED", a.withRemedy(err, request))
+				a.fail("NOT GRANTED", a.withBetterGrant(err, request, outcome.Before))
 				return nil
 			}
 			say(screen.Closed(outcome.Change) + screen.Granted(outcome.Change, screen.StyleFor(os.Stdout)))
@@ -74,6 +77,30 @@ or named too. No gate opens, or stays open longer, that you do not name.`,
 	return command
 }
 
+// withBetterGrant adds the commands that would not have been refused.
+func (a *app) withBetterGrant(err error, request store.Request, state *controlplane.State) error {
+	switch {
+	case errors.Is(err, store.ErrNeeds):
+		request.Gates |= request.Gates.Needs() &^ state.Open()
+		return fmt.Errorf("%w\nName them all: %s", err, a.ctl(grantArguments(request)))
+	case errors.Is(err, store.ErrLiftsLimit):
+		timed, endless := request, request
+		timed.For, endless.UntilReboot = time.Hour, true
+		return fmt.Errorf("%w\nSet a new one: %s\nOr lift it:    %s", err, a.ctl(grantArguments(timed)), a.ctl(grantArguments(endless)))
+	}
+	return err
+}
+
+func grantArguments(r store.Request) string {
+	arguments := "grant " + r.Gates.String() + " --why " + text.ShellWord(text.Line(cmp.Or(strings.TrimSpace(r.Why), "REASON")))
+	if r.For != 0 {
+		arguments += " --for " + clock.Span(r.For.Milliseconds())
+	} else if r.UntilReboot {
+		arguments += " --until-reboot"
+	}
+	return arguments
+}
+
 func (a *app) resumeCommand() *cobra.Command {
 	var why string
 	command := &cobra.Command{
@@ -87,10 +114,10 @@ func (a *app) resumeCommand() *cobra.Command {
 			}
 			signal.Ignore(syscall.SIGPIPE)
 			switch outcome, err := a.store().Resume(why); {
-			case err != nil:
-				a.fail("NOT RESUMED", a.withRemedy(err, store.Request{}))
-			case !outcome.Before.Stopped():
+			case errors.Is(err, store.ErrNotStopped):
 				say("The emergency stop is already off. Nothing changed.\n")
+			case err != nil:
+				a.fail("NOT RESUMED", err)
 			default:
 				say(screen.Closed(outcome.Change))
 				a.code = report(outcome)

@@ -1,18 +1,14 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
-	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/clock"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
 // say writes a result. A change has been made whether or not anyone reads about it.
@@ -24,15 +20,18 @@ func shout(headline string, cause error) {
 }
 
 func (a *app) fail(headline string, cause error) {
-	shout(headline, cause)
+	shout(headline, a.withRemedy(cause))
 	a.code = cli.Failed
 }
 
 // report tells of a change's bookkeeping, and returns its exit code.
 func report(outcome store.Outcome) int {
 	say(screen.Outside(outcome.Outside))
-	for _, warning := range outcome.Warnings {
-		program.Warn(warning)
+	if outcome.Warning != "" {
+		program.Warn(outcome.Warning)
+	}
+	if outcome.ProjectionErr != nil {
+		program.Warn(outcome.ProjectionErr.Error())
 	}
 	if len(outcome.Unrecorded) > 0 {
 		program.Warn("closed, but not fully recorded:\n  " + strings.Join(outcome.Unrecorded, "\n  "))
@@ -42,40 +41,18 @@ func report(outcome store.Outcome) int {
 }
 
 // withRemedy adds the way on to an error of the store.
-func (a *app) withRemedy(err error, request store.Request) error {
-	var needs *store.NeedsError
-	var limit *store.LimitError
-	var remedy string
+func (a *app) withRemedy(err error) error {
 	switch {
-	case errors.As(err, &needs):
-		request.Gates |= needs.Lacking
-		remedy = "Name them all: " + a.ctl(grantArguments(request))
-	case errors.As(err, &limit):
-		timed, endless := request, request
-		timed.For, endless.UntilReboot = time.Hour, true
-		remedy = "Set a new one: " + a.ctl(grantArguments(timed)) + "\nOr lift it:    " + a.ctl(grantArguments(endless))
 	case errors.Is(err, store.ErrStopped):
-		remedy = "Lift it first: " + a.ctl("resume --why REASON")
+		return fmt.Errorf("%w\nLift it first: %s", err, a.ctl("resume --why REASON"))
 	case errors.Is(err, store.ErrUntrusted):
-		remedy = "For the fix: " + a.ctl("doctor")
+		return fmt.Errorf("%w\nFor the fix: %s", err, a.ctl("doctor"))
 	case errors.Is(err, store.ErrStateMissing):
-		remedy = "Make it anew with: " + a.ctl("stop")
+		return fmt.Errorf("%w\nMake it anew with: %s", err, a.ctl("stop"))
 	case errors.Is(err, store.ErrStillOpen):
-		remedy = "A stop has more ways to close: " + a.ctl("stop")
+		return fmt.Errorf("%w\nA stop has more ways to close: %s", err, a.ctl("stop"))
 	case errors.Is(err, store.ErrNoMarker):
-		remedy = "End the agent's process yourself"
-	default:
-		return err
+		return fmt.Errorf("%w\nEnd the agent's process yourself", err)
 	}
-	return fmt.Errorf("%w\n%s", err, remedy)
-}
-
-func grantArguments(r store.Request) string {
-	arguments := "grant " + r.Gates.String() + " --why " + text.ShellWord(text.Line(cmp.Or(strings.TrimSpace(r.Why), "REASON")))
-	if r.For != 0 {
-		arguments += " --for " + clock.Span(r.For.Milliseconds())
-	} else if r.UntilReboot {
-		arguments += " --until-reboot"
-	}
-	return arguments
+	return err
 }

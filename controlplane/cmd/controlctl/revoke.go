@@ -13,7 +13,6 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/status"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
@@ -106,7 +105,7 @@ func (a *app) revoke(args []string) {
 	}
 	outcome, err := closer.Revoke(r.gates, r.why)
 	if err != nil {
-		a.fail("NOT REVOKED", a.withRemedy(err, store.Request{}))
+		a.fail("NOT REVOKED", err)
 		return
 	}
 	a.sayOwed()

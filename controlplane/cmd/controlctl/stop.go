@@ -15,7 +15,6 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/runs"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/status"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
@@ -64,14 +63,14 @@ func (a *app) stop(args []string) {
 	closer.OnClosed = func(change status.Change) { stopped(func() { a.sayStopped(change) }) }
 	closer.OnStall = func(err error) {
 		if err != nil {
-			program.Warn("NOT STOPPED yet: " + a.withRemedy(err, store.Request{}).Error())
+			program.Warn("NOT STOPPED yet: " + a.withRemedy(err).Error())
 		} else {
 			stopped(func() { program.Warn("STOPPED by a marker, which will not survive a reboot; waiting for the disk") })
 		}
 	}
 	outcome, err := closer.Stop(why)
 	if err != nil {
-		a.fail("NOT STOPPED", a.withRemedy(err, store.Request{}))
+		a.fail("NOT STOPPED", err)
 		return
 	}
 	a.code = max(tellAgents(), report(outcome))

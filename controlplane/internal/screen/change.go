@@ -13,6 +13,9 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
+// sameEndMS is how far apart two ends may be and still be one to a person, as with the same --until twice.
+const sameEndMS = 1000
+
 // Closed says what a command closed.
 func Closed(change status.Change) (out string) {
 	for g := range controlplane.Positive.Gates {
@@ -37,7 +40,7 @@ func Granted(change status.Change, style Style) (out string) {
 		default:
 			out += style.good("renewed") + "  "
 		}
-		if out += g.String() + " " + duration(after, g); change.Capped.Has(g) {
+		if out += g.String() + " " + duration(after, g); change.AskedEndMS-after.EndsMS(g) >= sameEndMS {
 			out += ", capped at the time left for the gates that it needs"
 		}
 		out += "\n"
@@ -55,7 +58,7 @@ func Granted(change status.Change, style Style) (out string) {
 // Shortened are the gates that now end sooner than they did.
 func Shortened(change status.Change) (gates controlplane.Set) {
 	for g := range (change.Before.Open() & change.After.Open()).Gates {
-		if change.Before.EndsMS(g)-change.After.EndsMS(g) >= status.SameEndMS {
+		if change.Before.EndsMS(g)-change.After.EndsMS(g) >= sameEndMS {
 			gates |= controlplane.SetOf(g)
 		}
 	}

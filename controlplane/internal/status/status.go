@@ -116,14 +116,11 @@ func (s Status) Ended(g controlplane.Gate) (time.Time, bool) {
 	return when, dated && journal.IsEnding(s.Changes[g])
 }
 
-// SameEndMS is how far apart two ends may be and still be one to a person, as with the same --until twice.
-const SameEndMS = 1000
-
 // Change is what one command did, and nothing that another did meanwhile.
 type Change struct {
 	Before, After *controlplane.State
 	Named         controlplane.Set
-	Capped        controlplane.Set // named grants that end early, with a gate that they need
-	Closed        controlplane.Set // gates that were open
+	AskedEndMS    int64            // of a grant; a gate that it needs may end it earlier
+	Closed        controlplane.Set // gates that were open, and the emergency stop if this command set it
 	Cleared       controlplane.Set // grants that were on disk, but not in force
 }

@@ -1,8 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
@@ -10,6 +12,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/durable"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/journal"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/timeout"
 )
 
@@ -24,52 +27,65 @@ func (s Store) Revoke(gates controlplane.Set, why string) (Outcome, error) {
 }
 
 // close counts as done once the named files are closed. The other files hold the grants that go with them.
-func (s Store) close(named, files controlplane.Set, why string) (o Outcome, err error) {
-	c, isStop := s.closing(&o, why), named.Has(controlplane.EmergencyStop)
-	watchdog := time.AfterFunc(closerPatience, func() { s.stalled(isStop, c.author) })
+func (s Store) close(named, files controlplane.Set, why string) (Outcome, error) {
+	c, author, isStop := command{Store: s}, s.author(why), named.Has(controlplane.EmergencyStop)
+	watchdog := time.AfterFunc(closerPatience, func() { s.stalled(isStop, author) })
 	defer watchdog.Stop()
 	if err := s.Root.RequireReadable(); err != nil {
-		return o, err
+		return c.Outcome, err
 	}
 	// If state/ was moved away, putting it back must not undo this closing.
 	if durable.Mkdir(s.Root.Path(layout.State), layout.FolderMode(layout.State)) == nil {
-		o.addUnrecorded(durable.Sync(string(s.Root)))
+		c.unrecorded(durable.Sync(string(s.Root)))
 	}
-	stuck, err := c.forGood(files, "")
+	stuck, err := c.closeForGood(files, author)
 	byMarker := stuck&named != 0
 	switch {
 	case byMarker && errors.Is(orNeedsRoot(err), layout.ErrNeedsRoot):
-		return o, layout.ErrNeedsRoot
+		return c.Outcome, layout.ErrNeedsRoot
 	case byMarker && !isStop:
-		return o, fmt.Errorf("%w: %w", ErrStillOpen, err)
+		return c.Outcome, fmt.Errorf("%w: %w", ErrStillOpen, err)
 	case byMarker:
-		if markerErr := leaveMarker(s.Root, c.author); markerErr != nil {
-			return o, errors.Join(err, markerErr)
+		if markerErr := leaveMarker(s.Root, author); markerErr != nil {
+			return c.Outcome, errors.Join(err, markerErr)
 		}
-	case isStop && why != "" && !c.swapped.Has(controlplane.EmergencyStop):
+	case isStop && why != "" && !c.Closed.Has(controlplane.EmergencyStop): // a second stop has only its reason to add
 		stopped := journal.Closed(controlplane.EmergencyStop)
-		c.leaveNote(journal.Closing(c.author, controlplane.EmergencyStop, stopped, stopped))
+		c.leaveNote(journal.Closing(author, controlplane.EmergencyStop, stopped, stopped))
 	}
-	o.Named, o.After = named, s.Root.Reader().State()
+	c.Named, c.After = named, s.Root.Reader().State()
 	watchdog.Stop()
 	if s.OnClosed != nil {
-		s.OnClosed(o.Change)
+		s.OnClosed(c.Change)
 	}
 
 	// The rest is bookkeeping, which may fail.
-	o.addUnrecorded(err)
-	o.addUnrecorded(syncState(s.Root, files))
-	o.addUnrecorded(s.withLock(closerPatience, func() (err error) {
+	c.unrecorded(err)
+	c.unrecorded(syncState(s.Root, files))
+	c.unrecorded(s.withLock(closerPatience, func() error {
 		if !byMarker {
-			o.addUnrecorded(s.settleMarker(&o, ""))
+			c.unrecorded(c.settleMarker())
 		}
-		if _, err = s.catchUp(&o, c.unsaved...); err != nil {
+		if _, err := c.catchUp(); err != nil {
 			return fmt.Errorf("the audit log was not written or not sealed: %w", err)
 		}
 		return nil
 	}))
-	o.addUnrecorded(s.tidy())
-	return o, nil
+	c.unrecorded(s.tidy())
+	return c.Outcome, nil
+}
+
+func (o *Outcome) unrecorded(err error) {
+	if err != nil && !slices.Contains(o.Unrecorded, err.Error()) {
+		o.Unrecorded = append(o.Unrecorded, err.Error())
+	}
+}
+
+// author says who closes and why. Its reader opens no install, which may hang.
+func (s Store) author(why string) audit.Record {
+	author := audit.Stamp(s.Actor, controlplane.Reader{}.State().BootID)
+	author.Why = text.Cut(cmp.Or(why, "no reason given"), audit.MaxReason)
+	return author
 }
 
 // stalled runs beside a closing that is stuck, and touches nothing in the install, which may never answer.

@@ -12,46 +12,31 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/durable"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/journal"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
-// closing closes files without waiting for a lock or the disk, and leaves notes of what it found.
-type closing struct {
-	root    layout.Root
-	author  audit.Record // who and why
-	outcome *Outcome
-	swapped controlplane.Set
-	unsaved []audit.Record // for which no note could be left
-}
-
-func (s Store) closing(o *Outcome, why string) *closing {
-	author := audit.Stamp(s.Actor, controlplane.Reader{}.State().BootID) // this reader opens no install
-	author.Why = text.Cut(cmp.Or(why, "no reason given"), audit.MaxReason)
-	return &closing{root: s.Root, author: author, outcome: o}
-}
-
-// forGood closes files, cancels the openers that could undo that, and closes what such an opener
+// closeForGood closes files, cancels the openers that could undo that, and closes what such an opener
 // has changed in between. It returns the files that may still be open, with the first reason.
-func (c *closing) forGood(gates controlplane.Set, own ticket) (stuck controlplane.Set, err error) {
-	_, _ = c.once(gates)
-	cancelErr := cancelTickets(c.root, gates, own)
+func (c *command) closeForGood(gates controlplane.Set, author audit.Record) (stuck controlplane.Set, err error) {
+	_, _ = c.closeOnce(gates, author)
+	cancelErr := c.cancelTickets(gates)
 	if cancelErr != nil {
-		cancelErr = cancelTickets(c.root, gates, own) // like the writing, it gets a second try
+		cancelErr = c.cancelTickets(gates) // like the writing, it gets a second try
 	}
-	if stuck, err = c.once(gates); cancelErr != nil {
+	if stuck, err = c.closeOnce(gates, author); cancelErr != nil {
 		return gates, cancelErr
 	}
 	return stuck, err
 }
 
-func (c *closing) once(gates controlplane.Set) (stuck controlplane.Set, err error) {
-	state := journal.ReadState(c.root)
-	c.outcome.Before = cmp.Or(c.outcome.Before, state)
+// closeOnce waits for no lock and no disk, and leaves notes of what it found.
+func (c *command) closeOnce(gates controlplane.Set, author audit.Record) (stuck controlplane.Set, err error) {
+	state := journal.ReadState(c.Root)
+	c.Before = cmp.Or(c.Before, state)
 	gates &= notClosed(state)
 	readable := journal.FolderProblem(state) == ""
-	note := swapNote{root: c.root}
+	note := swapNote{root: c.Root}
 	if gates != 0 && readable {
-		note.begin(c.author)
+		note.begin(author)
 	}
 	var forced []audit.Record
 	var changed, swapped controlplane.Set
@@ -59,24 +44,23 @@ func (c *closing) once(gates controlplane.Set) (stuck controlplane.Set, err erro
 		found := state.Files[g]
 		if note.swap(g) {
 			swapped |= controlplane.SetOf(g)
-		} else if left, failure := forceClosed(c.root, g); failure == nil {
-			record := journal.Closing(c.author, g, found, left)
+		} else if left, failure := forceClosed(c.Root, g); failure == nil {
+			record := journal.Closing(author, g, found, left)
 			if !readable {
 				record.Old = audit.NoValue
 			}
 			forced, changed = append(forced, record), changed|controlplane.SetOf(g)
-		} else if found.Fault != controlplane.CauseMissing && found.Fault != controlplane.CauseMalformed && !errors.Is(failure, errNoFile) {
+		} else if found.Fault != controlplane.CauseMissing && found.Fault != controlplane.CauseMalformed {
 			stuck, err = stuck|controlplane.SetOf(g), cmp.Or(err, failure)
 		}
 	}
-	swapped = note.end(swapped)
+	changed |= note.end(swapped)
 	c.leaveNote(forced...)
-	c.swapped |= swapped
-	for g := range ((changed | swapped) & controlplane.Positive).Gates {
-		if state.Open().Has(g) {
-			c.outcome.Closed |= controlplane.SetOf(g)
+	for g := range changed.Gates {
+		if g == controlplane.EmergencyStop || state.Open().Has(g) {
+			c.Closed |= controlplane.SetOf(g)
 		} else if state.Files[g].Raw == controlplane.On {
-			c.outcome.Cleared |= controlplane.SetOf(g)
+			c.Cleared |= controlplane.SetOf(g)
 		}
 	}
 	return stuck, err
@@ -92,8 +76,6 @@ func notClosed(state *controlplane.State) (gates controlplane.Set) {
 	return gates
 }
 
-var errNoFile = errors.New("it is no regular file, so no reader takes it")
-
 // forceClosed falls back on removing and then on emptying the file, since unknown is off.
 func forceClosed(root layout.Root, g controlplane.Gate) (left controlplane.File, err error) {
 	path := root.Path(layout.StateFile(g))
@@ -107,7 +89,7 @@ func forceClosed(root layout.Root, g controlplane.Gate) (left controlplane.File,
 		return controlplane.File{Fault: controlplane.CauseMissing}, nil
 	}
 	if info, statErr := os.Lstat(path); statErr == nil && !info.Mode().IsRegular() {
-		return left, errNoFile
+		return controlplane.File{Fault: controlplane.CauseUntrusted}, nil // no reader takes it
 	}
 	if file, openErr := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0); openErr == nil {
 		_ = file.Close()

@@ -75,12 +75,12 @@ func liftMarker(root layout.Root, began time.Duration) error {
 }
 
 // settleMarker puts a stop that so far is only a marker on disk. The caller holds the lock, and catches up next.
-func (s Store) settleMarker(o *Outcome, own ticket) error {
-	if state := s.Root.Reader().State(); state.Marker != controlplane.CauseOn || !notClosed(state).Has(controlplane.EmergencyStop) {
+func (c *command) settleMarker() error {
+	if state := c.Root.Reader().State(); state.Marker != controlplane.CauseOn || !notClosed(state).Has(controlplane.EmergencyStop) {
 		return nil
 	}
-	if _, err := s.closing(o, "the stop marker, put on disk").forGood(controlplane.All, own); err != nil {
+	if _, err := c.closeForGood(controlplane.All, c.author("the stop marker, put on disk")); err != nil {
 		return fmt.Errorf("the stop in %s cannot be put on disk yet: %w", controlplane.MarkerFolder, err)
 	}
-	return syncState(s.Root, controlplane.All)
+	return syncState(c.Root, controlplane.All)
 }

@@ -54,7 +54,7 @@ func (n *swapNote) end(swapped controlplane.Set) controlplane.Set {
 }
 
 // leaveNote leaves the other kind, a file of records.
-func (c *closing) leaveNote(records ...audit.Record) {
+func (c *command) leaveNote(records ...audit.Record) {
 	var lines []byte
 	for _, record := range records {
 		lines = append(lines, record.Line()+"\n"...)
@@ -62,10 +62,10 @@ func (c *closing) leaveNote(records ...audit.Record) {
 	leaveIn := func(folder string) bool {
 		return durable.ReplaceUnsynced(filepath.Join(folder, journal.NoteName()), lines, 0o600) == nil
 	}
-	if len(records) == 0 || leaveIn(c.root.Path(layout.State)) {
+	if len(records) == 0 || leaveIn(c.Root.Path(layout.State)) {
 		return
 	}
-	marker, err := c.root.Reader().MarkerPath()
+	marker, err := c.Root.Reader().MarkerPath()
 	if spare := journal.SpareFolder(marker); err != nil || makeRunFolder(spare) != nil || !leaveIn(spare) {
 		c.unsaved = append(c.unsaved, records...)
 	}

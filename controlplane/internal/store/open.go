@@ -4,56 +4,44 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"slices"
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/fleetnote"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/durable"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/journal"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
-
-// errNothingToDo ends an opening that has no work, as a success.
-var errNothingToDo = errors.New("nothing to do")
 
 // opening is the procedure that grant and resume share.
 type opening struct {
-	Store
-	Outcome
-	verb, why string
-	makePlan  func(*controlplane.State) (plan, error)
-
+	command
+	Request
+	verb     string
 	began    time.Duration
-	ticket   ticket
 	staged   plan
 	recorded []audit.Record
 	placed   controlplane.Set // what has been renamed into place
 }
 
-func (s Store) open(verb string, gates controlplane.Set, why string, makePlan func(*controlplane.State) (plan, error)) (_ Outcome, err error) {
-	if len(why) > audit.MaxReason {
+func (s Store) open(verb string, request Request) (_ Outcome, err error) {
+	if len(request.Why) > audit.MaxReason {
 		return Outcome{}, ErrLongReason
 	}
-	o := opening{Store: s, verb: verb, why: why, makePlan: makePlan, began: controlplane.Uptime()}
-	o.Named = gates
-	o.ticket, err = newTicket(s.Root, gates|gates.Dependents()) // before anything is read: from here on a closing wins
+	o := opening{Request: request, verb: verb, began: controlplane.Uptime()}
+	if o.Store, o.Named, o.AskedEndMS = s, request.Gates, controlplane.NoExpiry; request.For != 0 {
+		o.AskedEndMS = (o.began + request.For).Milliseconds()
+	}
+	o.ticket, err = newTicket(s.Root, o.Named|o.Named.Dependents()) // before anything is read: from here on a closing wins
 	defer func() { _ = o.ticket.discard() }()
 	if err = cmp.Or(s.Root.RequireReadable(), err); err == nil {
 		err = o.stageAndOpen()
 	}
-	if errors.Is(err, errNothingToDo) {
-		o.After, err = o.Before, nil
-	}
 	return o.Outcome, orNeedsRoot(err)
-}
-
-func (o *opening) plan(state *controlplane.State) (plan, error) {
-	if problem := journal.FolderProblem(state); problem != "" {
-		return plan{}, fmt.Errorf("%w: %s", ErrUntrusted, problem)
-	}
-	if err := fleetnote.Check(o.Root); err != nil {
-		return plan{}, err
-	}
-	return o.makePlan(state)
 }
 
 func (o *opening) writes() controlplane.Set { return o.Named | o.staged.limits }
@@ -74,78 +62,78 @@ func (o *opening) stageAndOpen() (refusal error) {
 	return o.withLock(Patience, func() error { return o.finish(o.openLocked()) })
 }
 
-func (o *opening) openLocked() error {
-	if err := o.clearOldGrants(); err != nil {
+func (o *opening) openLocked() (err error) {
+	if err := o.settleMarker(); err != nil {
 		return err
 	}
-	j, err := o.catchUp(&o.Outcome)
-	if err != nil {
-		return fmt.Errorf("nothing opens without a record: %w", err)
-	}
-	o.Before, o.Capped = j.State, o.staged.capped
-	if err := o.recheck(o.Before); err != nil {
+	o.Before = o.Root.Reader().State()
+	if o.staged.clears, err = o.recheck(o.Before); err != nil {
 		return err
 	}
-	for g := range o.Named.Gates {
-		j.Change(g, o.staged.files[g], o.why)
+	if err := o.clear(o.staged.clears, "old grant cleared by "+o.verb+": "+o.Why); err != nil {
+		return err
 	}
-	for g := range o.staged.limits.Gates {
-		j.Change(g, o.staged.files[g], "limited by the grant of "+o.Named.String()+": "+o.why)
-	}
-	o.recorded = j.Pending()
-	if err := o.commit(j); err != nil {
+	if err := o.record(); err != nil {
 		return fmt.Errorf("nothing opens without a record: %w", err)
 	}
 	return o.apply()
 }
 
-// clearOldGrants needs no record first, since it is a closing.
-func (o *opening) clearOldGrants() error {
-	if err := cmp.Or(o.settleMarker(&o.Outcome, o.ticket), o.ticket.check(o.writes())); err != nil {
-		return err
-	}
-	o.Before = o.Root.Reader().State()
-	now, err := o.plan(o.Before)
-	if o.staged.clears = now.clears; err != nil || now.clears == 0 {
-		return err
-	}
-	_, err = o.closing(&o.Outcome, "old grant cleared by "+o.verb+": "+o.why).once(now.clears)
-	return cmp.Or(err, syncState(o.Root, now.clears))
-}
-
-// recheck refuses what was staged if the state has moved against it.
-func (o *opening) recheck(state *controlplane.State) error {
+// recheck refuses what was staged if the state has moved against it. It returns the old grants that are still on disk.
+func (o *opening) recheck(state *controlplane.State) (clears controlplane.Set, err error) {
 	now, err := o.plan(state)
-	if err = cmp.Or(o.ticket.check(o.writes()), err); err != nil {
-		return err
+	if err = cmp.Or(o.ticket.check(), err); err != nil || now.limits != o.staged.limits {
+		return 0, cmp.Or(err, ErrChanged)
 	}
 	for g := range o.writes().Gates {
 		if ends := o.staged.files[g].ExpiresMS; g != controlplane.EmergencyStop && (now.files[g].ExpiresMS < ends || ends <= state.UptimeMS) {
-			return fmt.Errorf("the time limit for %s changed or ran out: %w", g, ErrChanged)
+			return 0, fmt.Errorf("the time limit for %s changed or ran out: %w", g, ErrChanged)
 		}
 		if state.Files[g] != o.Before.Files[g] || state.Open().Has(g) != o.Before.Open().Has(g) {
-			return ErrChanged
+			return 0, ErrChanged
 		}
 	}
-	if now.limits != o.staged.limits || now.clears&^o.staged.clears != 0 {
-		return ErrChanged
+	return now.clears, nil
+}
+
+// clear needs no record first, since it is a closing.
+func (o *opening) clear(gates controlplane.Set, why string) error {
+	if gates == 0 {
+		return nil
 	}
-	return nil
+	_, err := o.closeOnce(gates, o.author(why))
+	return cmp.Or(err, syncState(o.Root, gates))
+}
+
+// record logs what the log lacks, and then the opening.
+func (o *opening) record() error {
+	j, err := o.catchUp()
+	if o.Before = j.State; err != nil {
+		return err
+	}
+	for g := range o.Named.Gates {
+		j.Change(g, o.staged.files[g], o.Why)
+	}
+	for g := range o.staged.limits.Gates {
+		j.Change(g, o.staged.files[g], "limited by the grant of "+o.Named.String()+": "+o.Why)
+	}
+	o.recorded = j.Pending()
+	return o.commit(j)
 }
 
 // apply runs once the record is on disk.
 func (o *opening) apply() error {
 	if o.Named.Has(controlplane.EmergencyStop) {
-		if err := errors.Join(cancelTickets(o.Root, controlplane.Positive, o.ticket), liftMarker(o.Root, o.began)); err != nil {
+		if err := errors.Join(o.cancelTickets(controlplane.Positive), liftMarker(o.Root, o.began)); err != nil {
 			return err
 		}
 	}
 	if err := countClosings(o.Root, o.Named&^o.Before.Open()); err != nil {
 		return err
 	}
-	// The disk was slow, and a gate may have expired or been closed by hand meanwhile.
-	if err := o.recheck(o.Root.Reader().State()); err != nil {
-		return err
+	// The disk was slow, and a gate may have expired or been edited by hand meanwhile.
+	if clears, err := o.recheck(o.Root.Reader().State()); err != nil || clears&^o.staged.clears != 0 {
+		return cmp.Or(err, ErrChanged)
 	}
 	for _, part := range []controlplane.Set{o.staged.limits, o.Named} {
 		for g := range part.Gates {
@@ -167,4 +155,45 @@ func (o *opening) apply() error {
 		}
 	}
 	return nil
+}
+
+// countClosings comes before these gates open, so that a follower that slept through their
+// closing still sees it. No follower outlives a power cut, so the file is not synced.
+func countClosings(root layout.Root, gates controlplane.Set) error {
+	if gates == 0 {
+		return nil
+	}
+	content, err := os.ReadFile(root.Path(layout.Closings))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err // starting again from zero could repeat a count
+	}
+	counts := watch.ParseClosings(content)
+	for g := range gates.Gates {
+		counts[g]++
+	}
+	return durable.ReplaceUnsynced(root.Path(layout.Closings), counts.Bytes(), layout.FileMode(layout.Closings))
+}
+
+// finish closes what a failed opening has opened or renewed, so that a failure means no: putting
+// an earlier grant back could undo a closing. Then it makes the log say what the files hold.
+func (o *opening) finish(failure error) error {
+	why := fmt.Sprint(o.verb, " failed: ", failure)
+	if failure != nil {
+		failure = errors.Join(failure, o.clear(o.placed&o.Named, why))
+		if renewed := o.placed & o.Named & o.Before.Open(); renewed != 0 {
+			failure = fmt.Errorf("%w\nTo be safe, this has closed %s", failure, renewed)
+		}
+	}
+	j := journal.Open(o.Root, o.Actor)
+	for g := range o.writes().Gates {
+		if o.placed.Has(g) {
+			j.Replaced(g, o.Before.Files[g])
+		} else if slices.Contains(o.recorded, j.Last(g)) {
+			j.Change(g, o.Before.Files[g], why)
+		}
+	}
+	j.CatchUp(o.unsaved...)
+	_ = o.commit(j) // failing that, the next writer finds the difference
+	o.ProjectionErr = o.tidy()
+	return failure
 }

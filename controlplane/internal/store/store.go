@@ -3,8 +3,14 @@
 package store
 
 import (
-	"slices"
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
@@ -12,6 +18,22 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/journal"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/status"
+)
+
+// Why a command was refused, or failed. An error may wrap one of these with its details.
+var (
+	ErrStopped      = errors.New("the emergency stop is in force")
+	ErrNotStopped   = errors.New("the emergency stop is already off")
+	ErrNeeds        = errors.New("cannot open without")
+	ErrLiftsLimit   = errors.New("this would lift that limit")
+	ErrUntrusted    = errors.New("no state file counts")
+	ErrStateMissing = errors.New("state/ is missing")
+	ErrLongReason   = fmt.Errorf("the reason is too long; shorten it to %d bytes", audit.MaxReason)
+	ErrOvertaken    = errors.New("a stop or revoke came while this command was under way, and wins")
+	ErrChanged      = errors.New("the state changed while this command was under way; repeat it")
+	ErrStalled      = errors.New("the disk does not answer")
+	ErrStillOpen    = errors.New("a state file cannot be changed")
+	ErrNoMarker     = errors.New("no stop marker could be left")
 )
 
 // Store changes one install in one name.
@@ -29,36 +51,58 @@ type Store struct {
 // Outcome is what a command did.
 type Outcome struct {
 	status.Change
-	Outside    controlplane.Set // changes made by hand, recorded now
-	Warnings   []string
-	Unrecorded []string // why a closing, though it holds, is not fully recorded
+	Outside       controlplane.Set // changes made by hand, recorded now
+	Warning       string           // the records are written, but not sealed
+	ProjectionErr error            // of an opening, which holds all the same
+	Unrecorded    []string         // why a closing, though it holds, is not fully recorded
 }
 
-func addOnce(list *[]string, message string) {
-	if message != "" && !slices.Contains(*list, message) {
-		*list = append(*list, message)
-	}
+// command is one change under way.
+type command struct {
+	Store
+	Outcome
+	ticket  ticket         // an opening's
+	unsaved []audit.Record // of closings for which no note could be left
 }
 
-func (o *Outcome) addUnrecorded(err error) {
-	if err != nil {
-		addOnce(&o.Unrecorded, err.Error())
-	}
+// Refresh records what the log lacks, seals it and rewrites the projection.
+func (s Store) Refresh() (Outcome, error) {
+	c := command{Store: s}
+	err := s.withLock(Patience, func() error {
+		settleErr := c.settleMarker()
+		j, err := c.catchUp()
+		c.After = j.State
+		return cmp.Or(settleErr, err, audit.Seal(s.Root), s.tidy())
+	})
+	return c.Outcome, err
 }
 
-func (o *Outcome) commit(j *journal.Journal) error {
-	err := j.Commit(audit.Append)
-	if addOnce(&o.Warnings, j.Warning); err == nil {
-		o.Outside |= j.Outside
+// Accept records that the log's damage has been looked into, and chains the log anew as it is.
+// It returns that damage, and changes nothing if there is none.
+func (s Store) Accept(why string) (damage []string, err error) {
+	if len(why) > audit.MaxReason {
+		return nil, ErrLongReason
 	}
-	return err
+	err = s.withLock(Patience, func() (err error) {
+		damage, err = journal.Accept(s.Root, s.Actor, why)
+		return err
+	})
+	return damage, err
 }
 
 // catchUp brings the log up to date, and returns its journal. The caller holds the lock.
-func (s Store) catchUp(o *Outcome, unsaved ...audit.Record) (*journal.Journal, error) {
-	j := journal.Open(s.Root, s.Actor)
-	j.CatchUp(unsaved...)
-	return j, o.commit(j)
+func (c *command) catchUp() (*journal.Journal, error) {
+	j := journal.Open(c.Root, c.Actor)
+	j.CatchUp(c.unsaved...)
+	return j, c.commit(j)
+}
+
+func (c *command) commit(j *journal.Journal) error {
+	err := j.Commit(audit.Append)
+	if c.Warning = cmp.Or(j.Warning, c.Warning); err == nil {
+		c.Outside, c.unsaved = c.Outside|j.Outside, nil
+	}
+	return err
 }
 
 // tidy clears up after crashed writers, and rewrites the projection.
@@ -67,4 +111,52 @@ func (s Store) tidy() error {
 		durable.Sweep(s.Root.Path(folder), time.Minute)
 	}
 	return status.WriteProjection(s.Root)
+}
+
+// orNeedsRoot names the usual cause of a lack of permission.
+func orNeedsRoot(err error) error {
+	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 {
+		return layout.ErrNeedsRoot
+	}
+	return err
+}
+
+const (
+	closerPatience = time.Second
+	// Patience is how long any writer but a closing waits for the lock.
+	Patience = 3 * time.Second
+)
+
+// TakeLock waits for the writers' turn: flock on state/, which the agent cannot open. Closing the
+// file ends the turn. It queues in the kernel, which is fairer than polling but cannot be called
+// off, so a turn that comes too late is given back at once.
+func TakeLock(root layout.Root, patience time.Duration) (*os.File, error) {
+	folder, err := os.OpenFile(root.Path(layout.State), os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, orNeedsRoot(err)
+	}
+	turn := make(chan error, 1)
+	go func() { turn <- unix.Flock(int(folder.Fd()), unix.LOCK_EX) }()
+	select {
+	case err = <-turn:
+		if err == nil {
+			return folder, nil
+		}
+		return nil, errors.Join(fmt.Errorf("cannot lock %s: %w", folder.Name(), err), folder.Close())
+	case <-time.After(patience):
+		go func() { _, _ = <-turn, folder.Close() }()
+		return nil, fmt.Errorf("another writer holds the lock on %s, for %v now; lslocks names it", folder.Name(), patience)
+	}
+}
+
+func (s Store) withLock(patience time.Duration, work func() error) error {
+	if err := s.Root.RequireReadable(); err != nil {
+		return err
+	}
+	lock, err := TakeLock(s.Root, patience)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	return work()
 }

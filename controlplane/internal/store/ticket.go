@@ -37,13 +37,9 @@ func (t ticket) stage(g controlplane.Gate, file controlplane.File) error {
 	return overtakenIfGone(durable.Create(t.path(g), file.Bytes(), layout.FileMode(layout.State)))
 }
 
-func (t ticket) check(gates controlplane.Set) error {
-	for g := range gates.Gates {
-		if _, err := os.Lstat(t.path(g)); err != nil {
-			return overtakenIfGone(err)
-		}
-	}
-	return nil
+func (t ticket) check() error {
+	_, err := os.Lstat(string(t))
+	return overtakenIfGone(err)
 }
 
 // redeem is the only step in this program that can open a gate.
@@ -61,13 +57,13 @@ func (t ticket) discard() (err error) {
 	return err
 }
 
-// cancelTickets removes every ticket but the caller's own that could open one of the gates.
-func cancelTickets(root layout.Root, gates controlplane.Set, own ticket) error {
-	entries, err := os.ReadDir(root.Path(layout.State))
+// cancelTickets removes every ticket but the command's own that could open one of the gates.
+func (c *command) cancelTickets(gates controlplane.Set) error {
+	entries, err := os.ReadDir(c.Root.Path(layout.State))
 	for _, entry := range entries {
-		other := ticket(filepath.Join(root.Path(layout.State), entry.Name()))
+		other := ticket(filepath.Join(c.Root.Path(layout.State), entry.Name()))
 		_, number, isTicket := strings.Cut(entry.Name(), ticketInfix)
-		if opens, _ := strconv.ParseUint(number, 10, 8); isTicket && other != own && controlplane.Set(opens)&gates != 0 {
+		if opens, _ := strconv.ParseUint(number, 10, 8); isTicket && other != c.ticket && controlplane.Set(opens)&gates != 0 {
 			err = errors.Join(err, other.discard())
 		}
 	}
