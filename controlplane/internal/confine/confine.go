@@ -12,7 +12,6 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/profile"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/sandbox"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/supervise"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/wall"
 )
 
 // The files that run hands to the supervisor.
@@ -39,15 +38,12 @@ func Apply(job *supervise.Job, name string) error {
 	if err := job.Root.RequireReadable(); err != nil {
 		return err
 	}
-	p, err := profile.Load(job.Root, name)
-	if err != nil {
+	all := profile.ReadAll(job.Root)
+	vetted, err := all.Vet(name, job.Sandbox.User)
+	if err = cmp.Or(err, all.Guards.RefuseStreams()); err != nil {
 		return err
 	}
-	p.User = cmp.Or(job.Sandbox.User, p.User)
-	vetted, err := p.Vet(job.Root)
-	if err = cmp.Or(err, wall.RequireKernel(vetted.Entries)); err != nil {
-		return err
-	}
+	p := vetted.Profile
 	if len(job.Command) == 0 {
 		if job.Command = p.Command; len(job.Command) == 0 {
 			return p.Locate(errors.New("it has no command; add one, or name one after --"))
@@ -56,7 +52,7 @@ func Apply(job *supervise.Job, name string) error {
 	vetted.Env["PATH"] = cmp.Or(vetted.Env["PATH"], sandbox.Path) + ":" + job.Root.Path(layout.Bin)
 	job.Name, job.Sandbox.User, job.Sandbox.Env, job.Sandbox.Dir = name, p.User, vetted.Env, vetted.Workdir
 	job.Confinement = &outside{
-		plan:       helper.Plan{Root: job.Root, Name: name, Source: p.Source, Agent: vetted.Agent, Entries: vetted.Entries, Command: job.Command},
+		plan:       helper.Plan{Root: job.Root, Name: name, Source: p.Source, Agent: vetted.Agent, Entries: vetted.Entries, Guards: all.Guards, Command: job.Command},
 		hasServers: len(p.MCPs) > 0,
 	}
 	return nil

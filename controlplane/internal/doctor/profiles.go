@@ -21,18 +21,19 @@ func (e *Exam) Profiles() {
 	if err != nil {
 		e.find(err.Error(), reinstall)
 	}
+	all := profile.ReadAll(e.Root)
+	links := all.Guards.Links(profile.Entries{{Access: profile.Scratch}}, func() {})
 	for _, name := range names {
 		e.check("run accepts "+profile.File(name), func() {
-			p, err := profile.Load(e.Root, name)
-			var vetted profile.Vetted
+			vetted, err := all.Vet(name, "")
 			if err == nil {
-				vetted, err = p.Vet(e.Root)
+				err = links.Refuse(vetted.Entries, vetted.Agent.UID, func() {})
 			}
-			if err = cmp.Or(err, wall.RequireKernel(vetted.Entries)); err != nil {
+			if err != nil {
 				e.find(err.Error(), "mend that; until then run refuses "+e.Root.Path(profile.File(name)))
 				return
 			}
-			e.addAgent(vetted.Agent, confinement{p.Command, vetted.Entries})
+			e.addAgent(vetted.Agent, confinement{vetted.Profile.Command, vetted.Entries})
 			e.permissions(vetted)
 			e.lateSockets(name, vetted.Agent)
 		})

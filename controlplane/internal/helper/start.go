@@ -36,6 +36,7 @@ type Plan struct {
 	Source  []byte
 	Agent   account.Account
 	Entries profile.Entries
+	Guards  profile.Guards
 	Command []string
 	Folders []wall.Folder
 }

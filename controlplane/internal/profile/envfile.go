@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,9 +14,9 @@ import (
 
 const maxKeyFile = 64 << 10
 
-// ReadRootsFile reads a file that only root can change or swap. Root reads it for others, so a
+// readRootsFile reads a file that only root can change or swap. Root reads it for others, so a
 // file that someone else could choose would hand them any secret on the host.
-func ReadRootsFile(path string) (string, error) {
+func readRootsFile(path string) (string, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
 		return "", err
@@ -62,15 +63,14 @@ func RequireRootsAlone(path string) error {
 	return nil
 }
 
-// ReadEnvFile reads NAME=value lines. Nothing is expanded, and no error quotes a line.
-func ReadEnvFile(path string) (variables []string, err error) {
-	content, err := ReadRootsFile(path)
-	number := 0
-	for line := range strings.Lines(content) {
-		if number++; strings.TrimSpace(line) == "" || strings.HasPrefix(strings.TrimSpace(line), "#") {
-			continue
-		}
-		name, value, isPair := strings.Cut(strings.TrimPrefix(strings.TrimSpace(line), "export "), "=")
+// readEnvFile reads NAME=value lines, if there is a path. Nothing is expanded, and no error quotes a line.
+func readEnvFile(path string) (variables []string, err error) {
+	if path == "" {
+		return nil, nil
+	}
+	content, err := readRootsFile(path)
+	for number, line := range settings(content) {
+		name, value, isPair := strings.Cut(strings.TrimPrefix(line, "export "), "=")
 		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
 		quoted := strings.IndexAny(value, `"'`) == 0
 		switch {
@@ -84,6 +84,17 @@ func ReadEnvFile(path string) (variables []string, err error) {
 		variables = append(variables, name+"="+value)
 	}
 	return variables, err
+}
+
+// settings yields the lines that are neither empty nor a comment, trimmed and with their numbers.
+func settings(content string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		for n, line := range strings.Split(content, "\n") {
+			if line = strings.TrimSpace(line); line != "" && line[0] != '#' && !yield(n+1, line) {
+				return
+			}
+		}
+	}
 }
 
 func isVariable(name string) bool {

@@ -10,19 +10,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/tomlfile"
 )
 
-// CheckKeys refuses a profile if any agent could get at one of its keys, or its agent at another profile's.
-func (p *Profile) CheckKeys(root layout.Root, agent account.Account) error {
-	all, err := All(root)
-	if err != nil {
-		return err
-	}
+// vetKeys refuses a profile if any agent could get at one of its keys, or its agent at another profile's.
+func (all *All) vetKeys(p *Profile, agent account.Account) error {
 	own := reach{[]account.Account{agent}, p.Publish, []string{p.EnvFile}}
 	everyones := reach{agents: own.agents}
-	for _, other := range all {
+	for _, other := range all.profiles {
 		everyones.ports, everyones.envFiles = append(everyones.ports, other.Publish...), append(everyones.envFiles, other.EnvFile)
 		if len(p.APIs)+len(p.MCPs) > 0 {
 			if found, err := account.Lookup(other.User); err == nil { // else that profile cannot run
@@ -63,20 +58,17 @@ func (a *API) Headers() (headers []Header, err error) {
 	if a.HeadersFile == "" {
 		return nil, nil
 	}
-	content, err := ReadRootsFile(a.HeadersFile)
-	for n, line := range strings.Split(content, "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
-			continue
-		}
+	content, err := readRootsFile(a.HeadersFile)
+	for number, line := range settings(content) {
 		name, value, _ := strings.Cut(line, ":")
 		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
 		switch {
 		case !isName(name) || value == "" || strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r >= unicode.MaxASCII }):
-			return nil, fmt.Errorf(`%s line %d is not "Name: value" in plain ASCII`, a.HeadersFile, n+1)
+			return nil, fmt.Errorf(`%s line %d is not "Name: value" in plain ASCII`, a.HeadersFile, number)
 		case slices.Contains([]string{"host", "connection", "upgrade", "content-length", "transfer-encoding"}, strings.ToLower(name)):
-			return nil, fmt.Errorf("%s line %d: %s is set for each request; remove the line", a.HeadersFile, n+1, name)
+			return nil, fmt.Errorf("%s line %d: %s is set for each request; remove the line", a.HeadersFile, number, name)
 		case slices.ContainsFunc(headers, func(h Header) bool { return strings.EqualFold(h.Name, name) }):
-			return nil, fmt.Errorf("%s line %d: an earlier line has this header too; keep one", a.HeadersFile, n+1)
+			return nil, fmt.Errorf("%s line %d: an earlier line has this header too; keep one", a.HeadersFile, number)
 		}
 		headers = append(headers, Header{name, value})
 	}
@@ -87,12 +79,7 @@ func (a *API) Headers() (headers []Header, err error) {
 }
 
 // Environment reads env_file, if there is one.
-func (m *MCP) Environment() ([]string, error) {
-	if m.EnvFile == "" {
-		return nil, nil
-	}
-	return ReadEnvFile(m.EnvFile)
-}
+func (m *MCP) Environment() ([]string, error) { return readEnvFile(m.EnvFile) }
 
 func (m *MCP) checkServer() error {
 	server, err := account.Lookup(m.User)

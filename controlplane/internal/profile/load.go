@@ -1,11 +1,14 @@
 package profile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
@@ -25,8 +28,8 @@ func isName(name string) bool {
 	return name != "" && len(name) <= 64 && name[0] != '.' && strings.Trim(name, allowed) == ""
 }
 
-// Load reads a profile with the state files' trust checks.
-func Load(root layout.Root, name string) (*Profile, error) {
+// load reads a profile with the state files' trust checks.
+func load(root layout.Root, name string) (*Profile, error) {
 	if !isName(name) || strings.HasSuffix(name, suffix) {
 		return nil, fmt.Errorf("%q is no profile's name; write, in letters, digits and _-., the NAME of %s", name, root.Path(File("NAME")))
 	}
@@ -55,15 +58,28 @@ func Names(root layout.Root) (names []string, err error) {
 	return names, err
 }
 
-// All loads every profile. One that is broken is an error, since nobody can tell what it guards.
-func All(root layout.Root) (all []*Profile, err error) {
+// All is an install's profiles, since each is vetted against the others.
+type All struct {
+	Guards Guards
+
+	root     layout.Root
+	profiles []*Profile
+	mounts   []*mountinfo.Info
+	broken   error // why nothing can be vetted
+}
+
+// ReadAll reads each profile once. Vet reports what went wrong.
+func ReadAll(root layout.Root) *All {
+	all := &All{Guards: Guards{}, root: root}
 	names, err := Names(root)
+	all.mounts, all.broken = mountinfo.GetMounts(nil)
+	all.broken = cmp.Or(err, all.broken)
 	for _, name := range names {
-		p, err := Load(root, name)
-		if err != nil {
-			return nil, err
+		if p, err := load(root, name); err == nil {
+			all.profiles, all.Guards[name] = append(all.profiles, p), p.Entries().withAliases(Access.IsGuarded, all.mounts)
+		} else if all.broken == nil {
+			all.broken = fmt.Errorf("another profile is broken, and may guard a folder that this one could change; mend it or move it away: %w", err)
 		}
-		all = append(all, p)
 	}
-	return all, err
+	return all
 }

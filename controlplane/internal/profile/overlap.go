@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,39 +11,25 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
-
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
 
 // vetFolders checks the listed folders against this host and the other profiles. It returns
 // them, with each other path at which a hidden one can be seen.
-func (p *Profile) vetFolders(root layout.Root) (Entries, error) {
-	install, err := filepath.EvalSymlinks(string(root))
+func (all *All) vetFolders(p *Profile) (Entries, error) {
+	install, err := filepath.EvalSymlinks(string(all.root))
 	if err != nil {
 		return nil, err
 	}
-	mounts, err := mountinfo.GetMounts(nil)
-	if err != nil {
-		return nil, err
-	}
-	entries := p.Entries()
 	for _, e := range p.Entries() {
 		if err := e.vet(install); err != nil {
 			return nil, at(e.key(), err)
-		} else if e.Access == Hidden {
-			entries = entries.With(e.aliases(mounts)...)
 		}
 	}
-	others, err := All(root)
-	if err != nil {
-		return nil, fmt.Errorf("another profile is broken, and may guard a folder that this one could change; mend it or move it away: %w", err)
+	entries, err := p.Entries().withAliases(func(a Access) bool { return a == Hidden }, all.mounts), all.broken
+	for _, other := range all.profiles {
+		err = cmp.Or(err, entries.respect(other.Name, all.Guards[other.Name]))
 	}
-	for _, other := range append(others, p) {
-		if err := entries.respect(other, mounts); err != nil {
-			return nil, err
-		}
-	}
-	return entries, nil
+	return entries, err
 }
 
 // vet refuses symlinks, since an agent that can change one chooses what its next run may write.
@@ -65,21 +52,25 @@ func (e Entry) vet(install string) error {
 }
 
 // respect refuses entries under which something that a profile guards could be changed more easily.
-func (entries Entries) respect(other *Profile, mounts []*mountinfo.Info) error {
-	guards := other.Entries()
-	for _, e := range other.Entries() {
-		if e.Access.IsGuarded() {
-			guards = guards.With(e.aliases(mounts)...)
-		}
-	}
+func (entries Entries) respect(other string, guards Entries) error {
 	visible := entries.WithFresh()
 	for _, probe := range slices.Concat(guards, entries) {
 		if guard, own := guards.At(probe.Path), visible.At(probe.Path); guard.Access.IsGuarded() && own.Access < guard.Access {
 			return at(own.key(), fmt.Errorf("through %s the agent could change %s, which %s makes %s; list it as %[4]s or hidden here too",
-				own.Path, probe.Path, File(other.Name), guard.Access))
+				own.Path, probe.Path, File(other), guard.Access))
 		}
 	}
 	return nil
+}
+
+func (entries Entries) withAliases(wanted func(Access) bool, mounts []*mountinfo.Info) Entries {
+	var aliases Entries
+	for _, e := range entries {
+		if wanted(e.Access) {
+			aliases = append(aliases, e.aliases(mounts)...)
+		}
+	}
+	return entries.With(aliases...)
 }
 
 // aliases are the other paths at which mounts show the entry, or a part of it.

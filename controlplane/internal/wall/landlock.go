@@ -21,28 +21,11 @@ import (
 const (
 	fuseDevice = "/dev/fuse"
 
-	// Versions of Landlock.
-	allowsMoves    = 2
-	refusesSockets = 9
+	refusesSockets = 9 // a version of Landlock
 
 	writes = ll.AccessFSWriteFile | ll.AccessFSTruncate | ll.AccessFSRemoveDir | ll.AccessFSRemoveFile | ll.AccessFSRefer |
 		ll.AccessFSMakeDir | ll.AccessFSMakeReg | ll.AccessFSMakeSock | ll.AccessFSMakeFifo | ll.AccessFSMakeSym
 )
-
-// RequireKernel refuses a kernel on which the wall would be weaker than promised.
-func RequireKernel(entries profile.Entries) error {
-	if version, _ := ll.LandlockGetABIVersion(); version < allowsMoves {
-		return errors.New("a profile needs Linux 5.19 or later with Landlock; if the kernel is that new, add landlock to lsm= on its command line")
-	}
-	if slices.ContainsFunc(entries, func(e profile.Entry) bool { return e.Access.IsGuarded() }) {
-		fd, err := unix.Open(fuseDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return fmt.Errorf("guarded folders need %s (%w); run: sudo modprobe fuse", fuseDevice, err)
-		}
-		return unix.Close(fd)
-	}
-	return nil
-}
 
 // restrictWrites stops what read-only mounts let through: writes to FIFOs, connections to the
 // sockets of processes outside, and writes by way of a descriptor from outside.
