@@ -3,11 +3,13 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/fleet"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
@@ -31,11 +33,12 @@ func clearStop(c *fleet.Cluster, why string) (string, error) {
 }
 
 // table says of each host whether it has confirmed the stop of this revision, unless that is 0.
+// Below it stands each on_close that has not gone through.
 func table(hosts []fleet.Host, stop int64) string {
 	if len(hosts) == 0 {
 		return "No host follows this fleet.\n"
 	}
-	var out strings.Builder
+	var out, owed strings.Builder
 	columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	for _, host := range hosts {
 		cells := []string{host.Name}
@@ -49,9 +52,12 @@ func table(hosts []fleet.Host, stop int64) string {
 			cells[n] = text.Line(text.Cut(cell, maxCell))
 		}
 		_, _ = fmt.Fprintln(columns, strings.Join(cells, "\t"))
+		if host.Owed != "" {
+			owed.WriteString(screen.StyleFor(os.Stdout).Alarm("Orders may be open on "+cells[0]+":") + " " + text.Line(text.Cut(host.Owed, maxCell)) + "\n")
+		}
 	}
 	_ = columns.Flush()
-	return out.String()
+	return out.String() + owed.String()
 }
 
 func describe(host fleet.Host) []string {

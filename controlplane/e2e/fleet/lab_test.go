@@ -112,7 +112,9 @@ func (l *lab) etcdctl(user string, args ...string) rig.Result {
 	return rig.Run(l.t, l.etcdctlCommand(user, args...)...)
 }
 
-// fleet runs control-fleet on the operator's machine, which has no install.
-func (l *lab) fleet(args ...string) rig.Result {
-	return rig.Run(l.t, l.command(append([]string{rig.Shared().Path("bin/control-fleet"), "--root", l.path("none"), "--config", "operator.toml"}, args...)...)...)
+// fleetCommand is control-fleet on the operator's machine, which has no install.
+func (l *lab) fleetCommand(args ...string) []string {
+	return l.command(append([]string{rig.Shared().Path("bin/control-fleet"), "--root", l.path("none"), "--config", "operator.toml"}, args...)...)
 }
+
+func (l *lab) fleet(args ...string) rig.Result { return rig.Run(l.t, l.fleetCommand(args...)...) }

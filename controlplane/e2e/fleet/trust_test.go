@@ -96,6 +96,24 @@ func TestAFollowerThatCannotStartNamesTheCauseAndStopsItsHost(t *testing.T) {
 	h.fleet("follow").Exits(1, "etc/fleet.toml is untrusted")
 }
 
+// Whoever has a host's key can confirm in its place, and whoever can change its ca can play etcd.
+func TestAFollowerRefusesAKeyOrAnAuthorityThatIsNotPrivate(t *testing.T) {
+	l := newOfflineLab(t)
+	for file, mode := range map[string]string{"alpha.key": "o+r", "alpha.pem": "o+w", "ca.pem": "g+w"} {
+		l.sh("chmod 644 *.pem; chmod 640 alpha.key").OK()
+		h := l.newHost("alpha", longSilence)
+		h.follower = rig.Start(t, h.fleetCommand("follow")...)
+		h.follower.Await("following as")
+		h.unfollow()
+		l.sh("chmod " + mode + " " + file).OK()
+		follower := rig.Start(t, h.fleetCommand("follow")...)
+		follower.Await("control-fleet: ")
+		require.NotContains(t, follower.Said(), "following as")
+		follower.Wait().Exits(1, "chmod 600 "+l.path(file))
+		h.awaitStop("cannot start", file)
+	}
+}
+
 func (l *lab) certify(name string, days int) {
 	l.sh(fmt.Sprintf("openssl req -new -key %s.key -subj /CN=%[1]s | openssl x509 -req -CA ca.pem -CAkey ca.key -days %d -out %[1]s.pem", name, days)).OK()
 }

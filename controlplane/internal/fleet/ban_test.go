@@ -17,7 +17,7 @@ import (
 // or start a program, it may use only these.
 func TestItUsesNothingThatCouldOpenAGate(t *testing.T) {
 	allowed := map[string][]string{
-		"store": {"Store", "Outcome"}, "os": {"Open", "Hostname"}, "audit": {"Who", "MaxReason"},
+		"store": {"Store", "Outcome"}, "os": {"Open", "Stat", "Hostname"}, "owed": {"List"}, "audit": {"Who", "MaxReason"},
 		"status": {"Change", "Convert"}, "durable": nil, "journal": nil, "install": nil, "exec": nil, "syscall": nil, "unix": nil, "unsafe": nil, "ioutil": nil,
 	}
 	names, err := filepath.Glob("*.go")

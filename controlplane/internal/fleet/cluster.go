@@ -56,9 +56,9 @@ func failAtOnce(ctx context.Context, method string, request, reply any, conn *gr
 	return invoke(ctx, method, request, reply, conn, append(options, grpc.WaitForReady(false))...)
 }
 
-// do asks one member after another, and returns the first answer. A request may so be carried
+// do asks one member after another, and returns the first answer. A transaction may so be carried
 // out twice, or late. Every read is linearizable, so an answer proves a quorum.
-func (c *Cluster) do(within time.Duration, request etcd.Op) (etcd.OpResponse, error) {
+func (c *Cluster) do(within time.Duration, txn etcd.Op) (*etcd.TxnResponse, error) {
 	type answer struct {
 		etcd.OpResponse
 		member int
@@ -73,7 +73,7 @@ func (c *Cluster) do(within time.Duration, request etcd.Op) (etcd.OpResponse, er
 		case <-next.C:
 			member := (first + asked) % len(c.members)
 			go func() {
-				response, err := c.members[member].Do(ctx, request)
+				response, err := c.members[member].Do(ctx, txn)
 				select {
 				case answers <- answer{response, member, err}:
 				case <-ctx.Done():
@@ -84,9 +84,9 @@ func (c *Cluster) do(within time.Duration, request etcd.Op) (etcd.OpResponse, er
 		case a := <-answers:
 			if a.err == nil {
 				c.answered.Store(int64(a.member))
-				return a.OpResponse, nil
+				return a.Txn(), nil
 			} else if refusal := c.refusal(a.err); refusal != nil {
-				return etcd.OpResponse{}, refusal
+				return nil, refusal
 			} else if !errors.Is(a.err, context.DeadlineExceeded) {
 				failures[a.member] = a.err
 			}
@@ -94,7 +94,7 @@ func (c *Cluster) do(within time.Duration, request etcd.Op) (etcd.OpResponse, er
 				next.Reset(0)
 			}
 		case <-ctx.Done():
-			return etcd.OpResponse{}, c.silent(failures)
+			return nil, c.silent(failures)
 		}
 	}
 }

@@ -2,25 +2,20 @@
 package fleet
 
 import (
-	"bytes"
-	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/pelletier/go-toml/v2"
-
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/fleetnote"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/tomlfile"
 )
 
 const (
@@ -33,7 +28,8 @@ type Config struct {
 	Endpoints    []string
 	Host, Prefix string
 	Silence      time.Duration
-	tls          *tls.Config // nil over http://
+	credentials
+	tls *tls.Config // nil over http://
 }
 
 // ReadConfig reads the install's file, with the state files' trust checks.
@@ -58,68 +54,57 @@ func ReadConfigAt(path string) (*Config, error) {
 
 // settings is the file as it is written.
 type settings struct {
-	Endpoints                            []string
-	Host, Prefix, CA, Cert, Key, Silence string
+	Endpoints []string `toml:"endpoints"`
+	Host      string   `toml:"host"`
+	Prefix    string   `toml:"prefix"`
+	CA        string   `toml:"ca"`
+	Cert      string   `toml:"cert"`
+	Key       string   `toml:"key"`
+	Silence   string   `toml:"silence"`
 }
-
-var knownKeys = []string{"endpoints", "host", "prefix", "ca", "cert", "key", "silence"}
 
 func parseConfig(path string, content []byte) (*Config, error) {
-	content = bytes.TrimPrefix(content, []byte("\ufeff"))
-	if bytes.ContainsAny(content, "\x00\ufffd") { // the second matches any stray byte
-		return nil, errors.New(path + " is not UTF-8 text; save it as UTF-8")
+	machine, _ := os.Hostname()
+	s := settings{Host: machine, Prefix: "/control-plane/", Silence: "30s"}
+	file, err := tomlfile.Decode(path, content, &s)
+	if err != nil {
+		return nil, err
 	}
-	var file settings
-	var keys map[string]any // the decoder would forgive "Silence", also beside "silence"
-	err := cmp.Or(toml.Unmarshal(content, &keys), toml.Unmarshal(content, &file))
-	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := bad.Position()
-		return nil, fmt.Errorf("%s line %d: %w\nendpoints is a list in brackets, and each value stands in straight quotes", path, line, bad)
-	}
-	for _, key := range slices.Sorted(maps.Keys(keys)) {
-		if !slices.Contains(knownKeys, key) {
-			err = cmp.Or(err, fmt.Errorf("unknown key %q; there are %s", key, strings.Join(knownKeys, ", ")))
-		} else if keys[key] == "" {
-			err = cmp.Or(err, errors.New(key+" is empty"))
+	c := &Config{Host: s.Host, Prefix: strings.TrimSuffix(s.Prefix, "/") + "/", credentials: credentials{s.CA, s.Cert, s.Key}}
+	for key, value := range map[string]*string{"prefix": &s.Prefix, "ca": &c.ca, "cert": &c.cert, "key": &c.key} {
+		if *value == "" && file.Line(key) > 0 {
+			return nil, file.Locate(errors.New(key + " is empty"))
+		} else if *value != "" && key != "prefix" && !filepath.IsAbs(*value) {
+			*value = filepath.Join(filepath.Dir(path), *value)
 		}
 	}
-	var config *Config
-	if err == nil {
-		config, err = file.check(filepath.Dir(path))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return config, nil
+	return c, file.Locate(c.check(s))
 }
 
-func (s settings) check(folder string) (c *Config, err error) {
-	machine, _ := os.Hostname()
-	c = &Config{Host: cmp.Or(s.Host, machine), Prefix: strings.TrimSuffix(cmp.Or(s.Prefix, "/control-plane"), "/") + "/"}
+func (c *Config) check(s settings) (err error) {
 	if !regexp.MustCompile(`^\w[\w.-]*$`).MatchString(c.Host) || len(c.Host) > 253 {
-		return nil, fmt.Errorf("host %q must be up to 253 letters, digits and _.-", c.Host)
+		return fmt.Errorf("host %q must be up to 253 letters, digits and _.-", c.Host)
 	}
-	if c.Silence, err = time.ParseDuration(strings.ToLower(cmp.Or(s.Silence, "30s"))); err != nil || c.Silence < minSilence || c.Silence > maxSilence {
-		return nil, fmt.Errorf(`silence %q must be a time from "1s" to "24h"`, s.Silence)
-	}
-	if len(s.Endpoints) == 0 {
-		return nil, errors.New(`endpoints is missing; write endpoints = ["https://HOST:2379"]`)
+	if c.Silence, err = time.ParseDuration(strings.ToLower(s.Silence)); err != nil || c.Silence < minSilence || c.Silence > maxSilence {
+		return fmt.Errorf(`silence %q must be a time from "1s" to "24h"`, s.Silence)
 	}
 	schemes := map[string]bool{}
 	for _, endpoint := range s.Endpoints {
 		address, err := parseEndpoint(endpoint)
 		if err != nil {
-			return nil, fmt.Errorf("endpoint %q %w", endpoint, err)
+			return fmt.Errorf("endpoint %q %w", endpoint, err)
 		}
 		c.Endpoints, schemes[address.Scheme] = append(c.Endpoints, address.Scheme+"://"+address.Host), true
 	}
 	switch {
-	case schemes["http"] && (schemes["https"] || s.CA+s.Cert+s.Key != ""):
-		return nil, errors.New("http:// goes with neither https:// nor ca, cert and key")
+	case c.Endpoints == nil:
+		return errors.New(`endpoints is missing; write endpoints = ["https://HOST:2379"]`)
+	case schemes["http"] && (schemes["https"] || c.credentials != credentials{}):
+		return errors.New("http:// goes with neither https:// nor ca, cert and key")
 	case schemes["https"]:
-		c.tls, err = s.credentials(folder)
+		c.tls, err = c.tlsConfig()
 	}
-	return c, err
+	return err
 }
 
 func parseEndpoint(endpoint string) (*url.URL, error) {

@@ -1,7 +1,12 @@
 package fleet
 
 import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
 	"os"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -25,6 +30,35 @@ func TestAFileAsPeopleSaveItGivesTheDefaults(t *testing.T) {
 	}
 }
 
+func TestAStoredFileOpensWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/format1.toml")
+	require.NoError(t, err)
+	folder := t.TempDir()
+	public, private, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	require.NoError(t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	require.NoError(t, err)
+	both := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
+	for _, name := range []string{"ca.pem", "alpha.pem", "alpha.key"} {
+		require.NoError(t, os.WriteFile(folder+"/"+name, both, 0o600))
+	}
+
+	config, err := parseConfig(folder+"/fleet.toml", stored)
+	require.NoError(t, err)
+	require.True(t, config.tls.RootCAs != nil && config.tls.GetClientCertificate != nil)
+	require.Equal(t, &Config{
+		Endpoints: []string{"https://etcd.example:2379", "https://192.0.2.2:2379", "https://[2001:db8::3]:2379"},
+		Host:      "alpha", Prefix: "/desk-2/", Silence: 90 * time.Second,
+		credentials: credentials{folder + "/ca.pem", folder + "/alpha.pem", folder + "/alpha.key"}, tls: config.tls,
+	}, config)
+	for field := range reflect.TypeFor[settings]().Fields() {
+		require.Contains(t, string(stored), "\n"+field.Tag.Get("toml")+" ", "a new key needs a new fixture")
+	}
+}
+
 func TestABadFileNamesItsCause(t *testing.T) {
 	const secure = `endpoints = ["https://etcd.example:2379"]` + "\n"
 	for content, cause := range map[string]string{
@@ -33,7 +67,7 @@ func TestABadFileNamesItsCause(t *testing.T) {
 		`endpoints = "https://a:1"`:                     "line 1",
 		local + "silence = 30":                          "line 2",
 		local + "host = “a”":                            "straight quotes",
-		local + local:                                   "already",
+		local + local:                                   "stands twice",
 		local + `Silence = "1h"`:                        `unknown key "Silence"`,
 		local + "[fleet]":                               `unknown key "fleet"`,
 		local + `silence = "0s"`:                        `from "1s" to "24h"`,

@@ -45,6 +45,9 @@ func Follow(ctx context.Context, root layout.Root, say func(string)) error {
 	f := &follower{host: host{root: root, say: say}}
 	config, err := ReadConfig(root)
 	if err == nil {
+		err = config.requirePrivate()
+	}
+	if err == nil {
 		f.Cluster, err = Connect(config)
 	}
 	if err != nil {
@@ -111,7 +114,9 @@ func (f *follower) obey(key *mvccpb.KeyValue) {
 
 func (f *follower) reportIfDue() {
 	state, now := f.root.Reader().State(), controlplane.Uptime()
-	report := Report{Follower: f.note.Follower, SilenceMS: f.note.SilenceMS, Obeyed: f.note.Seen.Changed, Stopped: state.Stopped(), Open: state.Open().String()}
+	report := Report{Follower: f.note.Follower, SilenceMS: f.note.SilenceMS, Obeyed: f.note.Seen.Changed, Open: state.Open().String()}
+	report.Stopped = state.Stopped() && f.failed == nil // a state that cannot be read looks stopped too
+	report.Owed, report.Sending = owedCancels(f.root)
 	if f.echoes != nil || report == f.sent && now < f.nextBeat {
 		return
 	}
@@ -122,7 +127,7 @@ func (f *follower) reportIfDue() {
 			report.Left = endAgents(f.root)
 		}
 		report.When = time.Now().UTC()
-		echoes <- f.beat(report, controlplane.Uptime())
+		echoes <- f.beat(report)
 	}()
 }
 
@@ -149,13 +154,12 @@ func (f *follower) takeEcho(e echo) {
 // judge acts on an answer. An error means that it proves nothing.
 func (f *follower) judge(e echo) error {
 	f.enforce() // a proof that comes too late, as after a suspend, undoes no silence
-	now := seenAs(fleetnote.Seen{Cluster: e.cluster, Reported: e.revision}, e.stop)
-	gap := breakIn(f.note.Seen, now, e.held.revision)
+	gap := breakIn(f.note.Seen, e.seen, e.held.revision)
 	if gap != "" && stopIn(e.stop) == nil {
 		f.stop(byItself(gap))
 	}
 	f.obey(e.stop)
-	if f.note.Seen = now; gap != "" {
+	if f.note.Seen = e.seen; gap != "" {
 		f.heard = 0
 	} else if f.note.Proved && e.held.Follower != "" && e.held.Follower != f.note.Follower {
 		err := errors.New("another host reports as " + f.Host + ", and could confirm a stop in this one's place")

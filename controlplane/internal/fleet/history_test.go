@@ -57,4 +57,6 @@ func TestTheValuesInEtcdKeepTheirMeaning(t *testing.T) {
 	require.Nil(t, stopIn(key(`{"cleared":true,"who":"alice@ops","why":"over","when":"2027-01-02T09:00:00Z"}`)))
 	host := (&Config{Prefix: "/"}).hostIn(key(`{"follower":"A","when":"2027-01-02T09:00:00Z","silence_ms":30000,"obeyed":7,"stopped":true}`))
 	require.True(t, host.Name == "alpha" && host.SilenceMS == 30000 && host.Confirms(7), host)
+	host = (&Config{Prefix: "/"}).hostIn(key(`{"obeyed":7,"stopped":true,"owed":"broker","sending":true}`))
+	require.True(t, host.Owed == "broker" && host.Sending && host.Confirms(7), host)
 }

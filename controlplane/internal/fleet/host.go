@@ -21,7 +21,8 @@ type host struct {
 	root        layout.Root
 	say         func(string)
 	note, saved fleetnote.Note
-	owed        *fleetnote.Stop // a stop that has failed
+	failed      *fleetnote.Stop // a stop to try again
+	unsaved     bool            // the note, at the last try
 	retryAt     time.Time
 }
 
@@ -44,20 +45,30 @@ func (h *host) recall(silence time.Duration) {
 // enforce holds the host stopped for as long as there is cause, against edits by hand too. It
 // saves the note only after that: a stop that the note calls seen is never obeyed again.
 func (h *host) enforce() {
+	if time.Now().Before(h.retryAt) {
+		return
+	}
 	switch {
-	case time.Now().Before(h.retryAt):
-	case h.owed != nil:
-		h.stop(*h.owed)
+	case h.failed != nil:
+		h.stop(*h.failed)
 	case h.note.Stop != nil:
 		h.keepStopped(*h.note.Stop)
 	case h.note.Left() <= 0:
 		h.keepStopped(h.silence(cmp.Or(h.note.Problem, "the follower was not running")))
 	}
-	if h.owed == nil && h.note != h.saved {
-		h.saved = h.note
-		if err := h.note.Save(h.root); err != nil {
-			h.say("resume and grant are refused, since the note cannot be written: " + err.Error())
-		}
+	if h.failed == nil && h.note != h.saved {
+		h.save()
+	}
+}
+
+// save pauses after a failure, since each try wakes the follower.
+func (h *host) save() {
+	err := h.note.Save(h.root)
+	if err != nil && !h.unsaved {
+		h.say("resume and grant are refused, since the note cannot be written: " + err.Error())
+	}
+	if h.saved, h.unsaved = h.note, err != nil; h.unsaved {
+		h.saved, h.retryAt = fleetnote.Note{}, time.Now().Add(retryPause)
 	}
 }
 
@@ -80,8 +91,8 @@ func (h *host) stop(stop fleetnote.Stop) {
 			_ = h.note.Save(h.root) // enforce tries again
 		}
 	})
-	if h.owed = nil; err != nil {
-		h.owed, h.retryAt = &stop, time.Now().Add(retryPause)
+	if h.failed = nil; err != nil {
+		h.failed, h.retryAt = &stop, time.Now().Add(retryPause)
 		h.say("NOT STOPPED: " + err.Error())
 		return
 	}
@@ -108,7 +119,8 @@ func Expire(root layout.Root, say func(string)) error {
 	say("waiting up to " + max(0, h.note.Left()).Round(time.Second).String() + " for a follower")
 	for since := h.note.SinceMS; h.note.SinceMS <= since && !hasLeft(root); h.note, _ = fleetnote.Load(root) {
 		if h.note.Left() <= 0 || h.note.BootID != root.Reader().State().BootID.String() {
-			if h.keepStopped(h.silence("the follower is not running")); h.owed != nil {
+			// Even if it looks stopped: that may be a state file that cannot be read just now.
+			if h.stop(h.silence("the follower is not running")); h.failed != nil {
 				return errors.New("end the agent's process yourself")
 			}
 			break

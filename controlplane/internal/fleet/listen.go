@@ -8,6 +8,9 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	etcd "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/fleetnote"
 )
 
 // beatsPerSilence is how often a follower proves its link within one silence.
@@ -43,8 +46,7 @@ func (c *Cluster) listen(member *etcd.Client, news chan<- *mvccpb.KeyValue) {
 // echo is etcd's answer to a report.
 type echo struct {
 	sent       time.Duration // uptime
-	cluster    uint64
-	revision   int64
+	seen       fleetnote.Seen
 	stop       *mvccpb.KeyValue
 	held       Host // the report that this one replaced
 	err        error
@@ -53,13 +55,13 @@ type echo struct {
 
 // beat reads the stop and writes the report in one step. It takes a write to prove that a stop
 // could be written: over its quota, etcd still answers reads.
-func (c *Cluster) beat(report Report, sent time.Duration) echo {
-	key := c.hostKey(c.Host)
+func (c *Cluster) beat(report Report) echo {
+	key, sent := c.hostKey(c.Host), controlplane.Uptime()
 	steps := []etcd.Op{etcd.OpGet(c.stopKey()), etcd.OpGet(key), etcd.OpPut(key, encode(report))}
-	response, err := c.do(max(c.Silence/beatsPerSilence, time.Second), etcd.OpTxn(nil, steps, nil))
+	txn, err := c.do(max(c.Silence/beatsPerSilence, time.Second), etcd.OpTxn(nil, steps, nil))
 	if err != nil {
 		return echo{err: err}
 	}
-	txn := response.Txn()
-	return echo{sent: sent, agentsLeft: report.Left != "", cluster: txn.Header.GetClusterId(), revision: txn.Header.GetRevision(), stop: only(txn, 0), held: c.hostIn(only(txn, 1))}
+	seen := seenAs(fleetnote.Seen{Cluster: txn.Header.GetClusterId(), Reported: txn.Header.GetRevision()}, only(txn, 0))
+	return echo{sent: sent, seen: seen, stop: only(txn, 0), held: c.hostIn(only(txn, 1)), agentsLeft: report.Left != ""}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/owed"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/runs"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/status"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
@@ -34,6 +35,25 @@ func StopHost(root layout.Root, why string, say func(string), closed func()) err
 		return errors.New(left)
 	}
 	return nil
+}
+
+// owedCancels words each on_close that is due, and reports whether a run is sending one just now.
+func owedCancels(root layout.Root) (words string, sending bool) {
+	debts, err := owed.List(root)
+	var all []string
+	if err != nil {
+		all = append(all, "cannot tell whether an on_close is owed: "+err.Error())
+	}
+	for _, debt := range debts {
+		how := "is owed"
+		if debt.Sending {
+			how, sending = "is being sent", true
+		} else if debt.Failure != "" {
+			how = "failed: " + debt.Failure
+		}
+		all = append(all, "on_close of "+debt.Name+" (profile "+debt.Profile+") "+how)
+	}
+	return cut(strings.Join(all, "; "), maxLeft), sending
 }
 
 // endAgents sees to it that a stopped host's agents are gone, or says what is left.

@@ -28,15 +28,17 @@ func newOrder(cleared bool, why string) string {
 	return encode(order{Cleared: cleared, Who: sender(), Why: cut(why, audit.MaxReason), When: time.Now().UTC()})
 }
 
-// Stop sets the fleet stop, and returns its revision.
+// Stop sets the fleet stop, and returns its revision. A slow member may carry out its copy of the
+// request after a clearing, so a second key, which a clearing leaves alone, tells a repeat.
 func (c *Cluster) Stop(why string) (int64, error) {
-	value, get := newOrder(false, why), etcd.OpGet(c.stopKey())
-	isRepeat := etcd.Compare(etcd.Value(c.stopKey()), "=", value)
-	response, err := c.do(patience, etcd.OpTxn([]etcd.Cmp{isRepeat}, []etcd.Op{get}, []etcd.Op{etcd.OpPut(c.stopKey(), value), get}))
+	value, get := newOrder(false, why), etcd.OpGet(c.lastStopKey())
+	isRepeat := etcd.Compare(etcd.Value(c.lastStopKey()), "=", value)
+	set := []etcd.Op{etcd.OpPut(c.stopKey(), value), etcd.OpPut(c.lastStopKey(), value), get}
+	response, err := c.do(patience, etcd.OpTxn([]etcd.Cmp{isRepeat}, []etcd.Op{get}, set))
 	if err != nil {
 		return 0, err
 	}
-	return only(response.Txn(), len(response.Txn().Responses)-1).GetModRevision(), nil
+	return only(response, len(response.Responses)-1).GetModRevision(), nil
 }
 
 // Clear ends the stop that it finds, and never a later one. It returns that stop, if there was one.
@@ -46,7 +48,7 @@ func (c *Cluster) Clear(why string) (*fleetnote.Stop, error) {
 	if err != nil {
 		return nil, err
 	}
-	found := only(response.Txn(), 0)
+	found := only(response, 0)
 	if found != nil && stopIn(found) == nil {
 		return nil, nil
 	}
@@ -54,7 +56,7 @@ func (c *Cluster) Clear(why string) (*fleetnote.Stop, error) {
 	response, err = c.do(patience, etcd.OpTxn([]etcd.Cmp{isSame}, []etcd.Op{etcd.OpPut(c.stopKey(), newOrder(true, why))}, []etcd.Op{get}))
 	if err != nil {
 		return nil, err
-	} else if later := stopIn(only(response.Txn(), 0)); later != nil {
+	} else if later := stopIn(only(response, 0)); later != nil {
 		return nil, fmt.Errorf("another stop came meanwhile, and stands, by %s", later)
 	}
 	return stopIn(found), nil
@@ -64,7 +66,7 @@ func (c *Cluster) Clear(why string) (*fleetnote.Stop, error) {
 func (c *Cluster) Forget(host string) error {
 	known := etcd.Compare(etcd.Version(c.hostKey(host)), ">", 0)
 	response, err := c.do(patience, etcd.OpTxn([]etcd.Cmp{known}, []etcd.Op{etcd.OpPut(c.hostKey(host), "")}, nil))
-	if err == nil && !response.Txn().Succeeded {
+	if err == nil && !response.Succeeded {
 		return fmt.Errorf("no host %q has followed this fleet", host)
 	}
 	return err
@@ -85,12 +87,12 @@ func (c *Cluster) status(within time.Duration) (Status, error) {
 	response, err := c.do(within, etcd.OpTxn(nil, []etcd.Op{etcd.OpGet(c.stopKey()), etcd.OpGet(c.hostKey(""), etcd.WithPrefix())}, nil))
 	if err != nil {
 		return Status{}, err
-	} else if len(response.Txn().Responses) != 2 {
+	} else if len(response.Responses) != 2 {
 		return Status{}, errors.New("etcd gave half an answer")
 	}
-	stop := only(response.Txn(), 0)
-	s := Status{Stop: stopIn(stop), StopRevision: stop.GetModRevision(), revision: response.Txn().Header.GetRevision()}
-	for _, key := range response.Txn().Responses[1].GetResponseRange().GetKvs() {
+	stop := only(response, 0)
+	s := Status{Stop: stopIn(stop), StopRevision: stop.GetModRevision(), revision: response.Header.GetRevision()}
+	for _, key := range response.Responses[1].GetResponseRange().GetKvs() {
 		if len(key.Value) > 0 {
 			s.Hosts = append(s.Hosts, c.hostIn(key))
 		}
@@ -98,14 +100,15 @@ func (c *Cluster) status(within time.Duration) (Status, error) {
 	return s, nil
 }
 
-// Await returns every host's last word, once all have confirmed a stop or the time is up.
+// Await returns every host's last word, once all have confirmed a stop and know the outcome of
+// each on_close, or the time is up.
 func (c *Cluster) Await(stop int64) ([]Host, error) {
 	deadline, hosts, waiting := time.Now().Add(patience), map[string]Host{}, map[string]bool{}
 	hear := func(host Host) {
-		if hosts[host.Name].Confirms(stop) {
-			return
+		if hosts[host.Name].Confirms(stop) && !host.Confirms(stop) {
+			return // the copy of an older report, by way of a slow member
 		}
-		if hosts[host.Name], waiting[host.Name] = host, true; host.Confirms(stop) {
+		if hosts[host.Name], waiting[host.Name] = host, true; host.Confirms(stop) && !host.Sending {
 			delete(waiting, host.Name)
 		}
 	}

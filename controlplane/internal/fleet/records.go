@@ -19,6 +19,7 @@ const maxName, maxLeft = 200, 1000
 
 // The stop's key is never removed, so its version counts every stop and every clearing.
 func (c *Config) stopKey() string            { return c.Prefix + "stop" }
+func (c *Config) lastStopKey() string        { return c.Prefix + "last-stop" }
 func (c *Config) hostKey(host string) string { return c.Prefix + "hosts/" + host }
 
 // order is the value of the stop's key.
@@ -53,7 +54,9 @@ type Report struct {
 	Obeyed    int64     `json:"obeyed"` // the revision of the last order that it has acted on
 	Stopped   bool      `json:"stopped"`
 	Open      string    `json:"open,omitzero"`
-	Left      string    `json:"left,omitzero"` // what keeps it from confirming a stop
+	Left      string    `json:"left,omitzero"`    // what keeps it from confirming a stop
+	Owed      string    `json:"owed,omitzero"`    // each on_close that has not gone through
+	Sending   bool      `json:"sending,omitzero"` // one of those, just now
 }
 
 func encode[T order | Report](record T) string {
@@ -83,7 +86,7 @@ func (h Host) Confirms(stop int64) bool {
 
 // only is the key that a transaction's nth step has read, or nil.
 func only(response *etcd.TxnResponse, n int) *mvccpb.KeyValue {
-	if n < len(response.Responses) {
+	if 0 <= n && n < len(response.Responses) {
 		for _, key := range response.Responses[n].GetResponseRange().GetKvs() {
 			return key
 		}
