@@ -3,18 +3,15 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"errors"
 	"iter"
 	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/clock"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/timeline"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
@@ -42,16 +39,8 @@ ends of runs, oldest first. A TIME is written as for audit show.`,
 	flags := command.Flags()
 	flags.Func("agent", "only this profile's or user's `NAME`", once(cli.NonEmpty(&o.Agent)))
 	flags.BoolVar(&o.Denied, "denied", false, "only denials, and runs that a gate refused or ended")
-	flags.Func("since", "only from this `TIME` on", func(typed string) (err error) {
-		o.Since, _, err = clock.ParseMoment(typed, time.Now())
-		return err
-	})
-	flags.FuncP("lines", "n", "only the last `N` that match", func(typed string) (err error) {
-		if o.last, err = strconv.Atoi(typed); err != nil || o.last < 0 {
-			return errors.New("it must be a number from 0 up")
-		}
-		return nil
-	})
+	flags.Func("since", "only from this `TIME` on", timeFlag(&o.Since, new(time.Time)))
+	flags.FuncP("lines", "n", "only the last `N` that match", countFlag(&o.last, 0))
 	flags.BoolVar(&o.summary, "summary", false, "add up, on one screen")
 	flags.BoolVarP(&o.follow, "follow", "f", false, "go on printing what happens")
 	flags.BoolVar(&o.asJSON, "json", false, "print one JSON object for each line")

@@ -1,14 +1,21 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
 func (a *app) auditCommand() *cobra.Command {
@@ -18,17 +25,6 @@ func (a *app) auditCommand() *cobra.Command {
 		Example: `  sudo controlctl audit show -n 20
   sudo controlctl audit verify`,
 	}, a.showCommand(), a.verifyCommand(), a.headCommand(), a.acceptCommand())
-}
-
-// reading runs a command that needs the install, and refuses first if that is out of sight.
-func (a *app) reading(work func() error) func(*cobra.Command, []string) {
-	return func(*cobra.Command, []string) {
-		err := a.root.RequireReadable()
-		if err == nil {
-			err = work()
-		}
-		a.code = max(a.code, program.Exit(err))
-	}
 }
 
 func (a *app) verifyCommand() *cobra.Command {
@@ -90,27 +86,69 @@ func (a *app) headCommand() *cobra.Command {
 
 func (a *app) acceptCommand() *cobra.Command {
 	var why string
-	command := &cobra.Command{
+	return a.requireReason(&why, func() string { return "audit accept --why REASON" }, &cobra.Command{
 		Use:     "accept --why TEXT",
 		Short:   "Record damage that has been looked into, so that new damage shows",
 		Example: `  sudo controlctl audit accept --why "restored from Monday's backup"`,
 		Args:    cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			if err := a.needReason(why, "audit accept --why REASON"); err != nil {
-				return err
-			}
-			damage, err := a.store().Accept(why)
-			if a.code = program.Exit(err); a.code != cli.OK {
-				return nil
-			}
-			if len(damage) == 0 {
+		Run: func(*cobra.Command, []string) {
+			switch damage, err := a.store().Accept(why); {
+			case err != nil:
+				a.code = program.Exit(err)
+			case len(damage) == 0:
 				say("The audit log verifies, so there is nothing to accept. Nothing changed.\n")
-				return nil
+			default:
+				say("Accepted, and listed by audit verify from now on. Keep the new head: " + a.ctl("audit head") + "\n")
 			}
-			say("Accepted, and listed by audit verify from now on. Keep the new head: " + a.ctl("audit head") + "\n")
-			return nil
 		},
+	})
+}
+
+func (a *app) showCommand() *cobra.Command {
+	var filter audit.Filter
+	var asJSON bool
+	command := &cobra.Command{
+		Use:   "show",
+		Short: "Print records, oldest first",
+		Long: `Print records, oldest first. A TIME is a length of time ago (2h), today or
+yesterday, or else a date (2027-01-31) or a date and time (2027-01-31T14:00),
+in UTC unless it has a zone.`,
+		Example: `  sudo controlctl audit show -n 20
+  sudo controlctl audit show --gate trading --who alice --since 2d --json`,
+		Args: cobra.NoArgs,
+		Run: a.reading(func() error {
+			out, render := bufio.NewWriter(os.Stdout), screen.Entry
+			if asJSON {
+				render = text.JSONLine
+			}
+			err := audit.Search(a.root, filter, func(entry audit.Entry) error {
+				_, err := out.WriteString(render(entry))
+				return err
+			})
+			return cmp.Or(err, out.Flush())
+		}),
 	}
-	command.Flags().StringVar(&why, "why", "", "what happened, for the audit log (required)")
+	flags := command.Flags()
+	flags.BoolVar(&asJSON, "json", false, "print one JSON object for each line")
+	flags.Func("who", "only this `PERSON`'s records", once(cli.NonEmpty(&filter.Who)))
+	flags.FuncP("lines", "n", "only the last `N` records that match", countFlag(&filter.Last, 1))
+	flags.Func("gate", "only records about this `GATE`, or emergency", once(func(name string) (err error) {
+		filter.What, err = a.stateFileNamed(name)
+		return err
+	}))
+	flags.Func("since", "only records from this `TIME` on", timeFlag(&filter.Since, new(time.Time)))
+	flags.Func("until", "only records up to this `TIME`", timeFlag(new(time.Time), &filter.Until))
+	_ = command.RegisterFlagCompletionFunc("gate", cobra.FixedCompletions(strings.Fields(controlplane.All.String()), cobra.ShellCompDirectiveNoFileComp))
 	return command
+}
+
+func (a *app) stateFileNamed(name string) (string, error) {
+	if isEmergency(name) {
+		return controlplane.EmergencyStop.File(), nil
+	}
+	gates, err := a.parseGates([]string{name})
+	if named := slices.Collect(gates.Gates); len(named) == 1 {
+		return named[0].File(), nil
+	}
+	return "", cmp.Or(err, errOneValue)
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -23,8 +22,7 @@ import (
 
 func (a *app) grantCommand() *cobra.Command {
 	var request store.Request
-	gatesBeforeWhy := -1
-	command := &cobra.Command{
+	command := a.requireReason(&request.Why, func() string { return grantArguments(request) }, &cobra.Command{
 		Use:   "grant GATE... --why TEXT",
 		Short: "Open gates until reboot or for a time",
 		Long: `Open gates until reboot or for a time. A gate that another needs must be open
@@ -33,21 +31,16 @@ or named too. No gate opens, or stays open longer, that you do not name.`,
   sudo controlctl grant global mutations save --for 1h30m --why "nightly report"
   sudo controlctl grant global mutations trading --until 16:00 --why "market open"`,
 		ValidArgsFunction: completeGates,
-		RunE: func(_ *cobra.Command, words []string) (err error) {
-			if 0 <= gatesBeforeWhy && gatesBeforeWhy < len(words) {
-				return fmt.Errorf("%q follows the reason; name the gates first, and quote a reason of several words", words[gatesBeforeWhy])
-			}
-			if request.Gates, err = a.parseGates(words); err != nil {
-				return err
-			}
-			if err := a.needReason(request.Why, grantArguments(request)); err != nil {
-				return err
-			}
+		Args: func(_ *cobra.Command, words []string) (err error) {
+			request.Gates, err = a.parseGates(words)
+			return err
+		},
+		Run: func(*cobra.Command, []string) {
 			signal.Ignore(syscall.SIGPIPE)
 			outcome, err := a.store().Grant(request)
 			if err != nil {
 				a.fail("NOT GRANTED", a.withBetterGrant(err, request, outcome.Before))
-				return nil
+				return
 			}
 			say(screen.Closed(outcome.Change) + screen.Granted(outcome.Change, screen.StyleFor(os.Stdout)))
 			if screen.Shortened(outcome.Change) != 0 {
@@ -55,14 +48,9 @@ or named too. No gate opens, or stays open longer, that you do not name.`,
 				say(screen.EndingSooner(outcome.Change, agents))
 			}
 			a.code = report(outcome)
-			return nil
 		},
-	}
+	})
 	flags := command.Flags()
-	flags.Func("why", "the `TEXT` for the audit log (required)", once(func(typed string) error {
-		request.Why, gatesBeforeWhy = typed, flags.NArg()
-		return nil
-	}))
 	flags.Func("for", "close again after this `TIME`: 90s, 15m, 1h30m, 2d", once(func(typed string) (err error) {
 		request.For, err = clock.ParseSpan(typed)
 		return err
@@ -103,15 +91,12 @@ func grantArguments(r store.Request) string {
 
 func (a *app) resumeCommand() *cobra.Command {
 	var why string
-	command := &cobra.Command{
+	return a.requireReason(&why, func() string { return "resume --why REASON" }, &cobra.Command{
 		Use:     "resume --why TEXT",
 		Short:   "Lift the emergency stop; this opens no gate",
 		Example: `  sudo controlctl resume --why "cause found and fixed"`,
 		Args:    cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			if err := a.needReason(why, "resume --why REASON"); err != nil {
-				return err
-			}
+		Run: func(*cobra.Command, []string) {
 			signal.Ignore(syscall.SIGPIPE)
 			switch outcome, err := a.store().Resume(why); {
 			case errors.Is(err, store.ErrNotStopped):
@@ -123,20 +108,6 @@ func (a *app) resumeCommand() *cobra.Command {
 				a.code = report(outcome)
 				say("The emergency stop is off. No gate is open yet: " + a.ctl("grant global --why REASON") + "\n")
 			}
-			return nil
 		},
-	}
-	command.Flags().StringVar(&why, "why", "", "the reason, for the audit log (required)")
-	return command
-}
-
-// needReason touches nothing in the install on the way to an opening, whose first step must be its ticket.
-func (a *app) needReason(why, arguments string) error {
-	if strings.HasPrefix(why, "--") { // as after an empty variable, and that flag may be the time limit
-		return errors.New("--why has no text, and would take " + strconv.Quote(why) + " for it")
-	}
-	if strings.TrimSpace(why) == "" {
-		return errors.New("the audit log needs a reason: " + a.ctl(arguments))
-	}
-	return nil
+	})
 }

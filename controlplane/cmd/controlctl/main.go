@@ -60,7 +60,8 @@ func (a *app) execute() int {
 		a.code = program.Print(program.Version())
 	case err != nil:
 		a.code = program.Misuse(err)
-	case !helped:
+	}
+	if err == nil && !helped || errors.Is(err, errAfterReason) { // a word of a reason is no command
 		return a.code
 	}
 	if command.Name() == "revoke" || err != nil && slices.Contains(os.Args, "revoke") {

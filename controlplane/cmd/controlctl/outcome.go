@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/spf13/cobra"
+
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/screen"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/store"
@@ -19,6 +21,17 @@ func shout(headline string, cause error) {
 	program.Warn(cause.Error())
 }
 
+// reading runs a command that needs the install, and refuses first if that is out of sight.
+func (a *app) reading(work func() error) func(*cobra.Command, []string) {
+	return func(*cobra.Command, []string) {
+		err := a.root.RequireReadable()
+		if err == nil {
+			err = work()
+		}
+		a.code = max(a.code, program.Exit(err))
+	}
+}
+
 func (a *app) fail(headline string, cause error) {
 	shout(headline, a.withRemedy(cause))
 	a.code = cli.Failed
@@ -26,7 +39,9 @@ func (a *app) fail(headline string, cause error) {
 
 // report tells of a change's bookkeeping, and returns its exit code.
 func report(outcome store.Outcome) int {
-	say(screen.Outside(outcome.Outside))
+	if outcome.Outside != 0 {
+		say("recorded outside changes to " + outcome.Outside.String() + "\n")
+	}
 	if outcome.Warning != "" {
 		program.Warn(outcome.Warning)
 	}
@@ -39,6 +54,8 @@ func report(outcome store.Outcome) int {
 	}
 	return cli.OK
 }
+
+func (a *app) sayOwed() { say(screen.OwedNow(a.root, screen.StyleFor(os.Stdout), program.Warn)) }
 
 // withRemedy adds the way on to an error of the store.
 func (a *app) withRemedy(err error) error {

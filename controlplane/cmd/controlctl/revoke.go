@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -41,30 +40,25 @@ type revocation struct {
 }
 
 func parseRevoke(args []string, root *layout.Root) (r revocation, err error) {
+	if args, err = cli.CutFlags(args, map[string]func(string) error{"--root": root.Set}); err != nil {
+		return r, err
+	}
 	var reason []string
 	var afterWhy, isProse, saysAll bool
-	for i := 0; i < len(args); i++ {
-		name, value, hasValue := strings.Cut(args[i], "=")
-		if args[i] == "--root" && i+1 < len(args) {
-			i++
-			value, hasValue = args[i], true
-		}
-		gates, strays := gatesIn(args[i])
-		isAll := strings.EqualFold(strings.TrimSpace(args[i]), "all")
+	for _, word := range args {
+		name, value, hasValue := strings.Cut(word, "=")
+		gates, strays := gatesIn(word)
+		isAll := strings.EqualFold(strings.TrimSpace(word), "all")
 		switch {
-		case name == "--root" && hasValue:
-			if err := root.Set(value); err != nil {
-				return r, fmt.Errorf("--root %q: %w", value, err)
-			}
 		case name == "--why":
 			if afterWhy = true; hasValue {
 				reason = append(reason, value)
 			}
-		case strings.TrimSpace(args[i]) == "--all" || args[i] == "--all=true" || isAll && !afterWhy:
+		case strings.TrimSpace(word) == "--all" || word == "--all=true" || isAll && !afterWhy:
 			r.gates = controlplane.Positive
 		case afterWhy:
 			isProse, saysAll = isProse || len(reason) > 0 && len(strays) > 0, saysAll || isAll
-			r.gates, reason = r.gates|gates, append(reason, args[i])
+			r.gates, reason = r.gates|gates, append(reason, word)
 		case name != "--":
 			r.gates, r.strays = r.gates|gates, append(r.strays, strays...)
 		}

@@ -57,6 +57,20 @@ func TestAnExpiryHasARecordWithItsTime(t *testing.T) {
 	}
 }
 
+func TestExpiriesThatAreLoggedTogetherStandInTheOrderOfTheirTimes(t *testing.T) {
+	t.Parallel()
+	for _, writer := range []string{"refresh", "stop"} {
+		h := rig.Install(t)
+		for file, hours := range map[string]int{"global_autonomy": 3, "save_execution": 1, "trading_execution": 2} {
+			h.Type(file, "ON\nboot_id="+rig.OtherBoot)
+			grant := fmt.Sprintf("2020-01-01T00:00:00Z | bob | %s | OFF | ON (for %dh) | x | %s\n", file, hours, rig.OtherBoot)
+			rig.Feed(t, grant, "tee", "-a", h.LogPath()).OK()
+		}
+		h.Ctl(writer).OK()
+		require.Regexp(t, `save OFF \(expired.*\n.*trading OFF \(expired.*\n.*global OFF \(expired`, h.Ctl("activity").OK())
+	}
+}
+
 func TestAGrantByHandThatNoCommandSawOpenIsToldOnce(t *testing.T) {
 	h := rig.Install(t)
 	h.Ctl("resume", "--why", "x").OK()

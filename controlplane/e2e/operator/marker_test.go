@@ -54,6 +54,7 @@ func TestTheNextWriterPutsAMarkerOnDiskAndResumeRemovesIt(t *testing.T) {
 			require.False(t, h.State().Stopped())
 			h.RequireOpen()
 			require.Equal(t, 1, strings.Count(rig.Read(t, h.LogPath()), "the disk is dying"))
+			h.Ctl("audit", "show", "--gate", "emergency").OK("the disk is dying")
 			h.Ctl("doctor").OK()
 		})
 	}

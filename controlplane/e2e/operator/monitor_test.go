@@ -107,3 +107,16 @@ func TestTheAlertRulesFireAndClear(t *testing.T) {
 	rig.Run(t, "cp", rig.Shared().Path("share/prometheus/alerts.yml"), "testdata/alerts_test.yml", folder).OK()
 	rig.Run(t, "promtool", "test", "rules", folder+"/alerts_test.yml").OK("SUCCESS")
 }
+
+func TestWhatCannotBeReadDoesNotPassForNothingOwed(t *testing.T) {
+	t.Parallel()
+	h := rig.Granted(t)
+	h.Ctl("status", "--json").OK(`"problems":[]`)
+	h.Ctl("status", "--prometheus").OK("\ncontrol_plane_problems 0\n")
+	rig.Write(t, h.Path("state/.owed"), "no folder")
+	const unknown = "cannot tell whether an on_close is owed"
+	h.Ctl("status", "--json").OK(`"problems":["` + unknown)
+	h.Ctl("status", "--prometheus").OK("\ncontrol_plane_problems 1\n")
+	h.Ctl("revoke", "trading").OK(unknown)
+	h.Ctl("stop").OK(unknown)
+}

@@ -4,7 +4,10 @@ import (
 	"encoding/json"
 	"path/filepath"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -12,6 +15,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/rig"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/tracer"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/journal"
 )
 
@@ -136,4 +140,31 @@ func TestAPowerCutAtAnyStepKeepsThePromises(t *testing.T) {
 			require.Equal(t, []string{rig.Read(t, h.LogPath())}, d.options(logName))
 		})
 	}
+}
+
+func TestTheRecordOfATradeIsSyncedWhileTheServerRuns(t *testing.T) {
+	h := scene{}.prepare(t).template
+	var ended atomic.Bool
+	var asker sync.WaitGroup
+	asker.Go(func() {
+		for client := (gateclient.Client{Socket: h.Socket()}); !ended.Load(); time.Sleep(10 * time.Millisecond) {
+			client.Tool("Bash") // which needs trading
+			client.Close()
+		}
+	})
+	writes, synced := 0, false
+	isShare := func(path string) bool { return path == h.Path("activity/tool-trading.jsonl") }
+	tracer.Run(t, h.Command("control-gate", "serve", "--socket", h.Socket()), isShare, func(step tracer.Step) tracer.Action {
+		if step.Op == "write" {
+			writes++
+		}
+		if synced = step.Op == "sync"; synced || writes > 1 {
+			return tracer.Kill
+		}
+		return tracer.Proceed
+	})
+	ended.Store(true)
+	asker.Wait()
+	require.True(t, synced)
+	require.Contains(t, rig.Read(t, h.Path("activity/tool-trading.jsonl")), "Bash")
 }

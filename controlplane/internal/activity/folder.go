@@ -173,6 +173,8 @@ func (f *folder) append(l lane, events ...Event) error {
 	}
 	if _, err = file.Write(lines); err != nil {
 		_ = file.Truncate(size)
+	} else if l.outcome == traded {
+		_ = file.Sync() // a power cut must not take an order; writing again would count it twice
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -12,14 +13,8 @@ import (
 // Append puts records on disk and seals them with every line before them. The caller holds the
 // writers' lock. With ErrHeadLost the records are on disk all the same.
 func Append(root layout.Root, records ...Record) error {
-	h, err := loadHead(root)
-	if err != nil {
-		if appendErr := write(root, nil, records); appendErr != nil {
-			return appendErr
-		}
-		return err
-	}
-	return write(root, h, records)
+	h, headErr := loadHead(root)
+	return cmp.Or(write(root, h, records), headErr)
 }
 
 // AppendUnsealed leaves the head alone, for a writer that may not have the lock.

@@ -1,8 +1,8 @@
 package audit
 
 import (
+	"cmp"
 	"io/fs"
-	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -11,23 +11,13 @@ const appendFlag = 0x20 // FS_APPEND_FL
 
 // IsAppendOnly reports whether a file is append-only. It is not, where the filesystem has no such flag.
 func IsAppendOnly(path string) bool {
-	file, err := openForFlags(path)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = file.Close() }()
-	flags, err := unix.IoctlGetUint32(int(file.Fd()), unix.FS_IOC_GETFLAGS)
+	flags, err := chattr(path, unix.O_NOFOLLOW)
 	return err == nil && flags&appendFlag != 0
 }
 
 // SetAppendOnly is chattr +a or chattr -a.
 func SetAppendOnly(path string, on bool) error {
-	file, err := openForFlags(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	if err := setFlag(int(file.Fd()), on); err != nil {
+	if _, err := chattr(path, unix.O_NOFOLLOW, on); err != nil {
 		return &fs.PathError{Op: "chattr", Path: path, Err: err}
 	}
 	return nil
@@ -35,28 +25,25 @@ func SetAppendOnly(path string, on bool) error {
 
 // ProbeAppendOnly tries the flag on a folder's filesystem, with a nameless file that leaves no trace.
 func ProbeAppendOnly(folder string) error {
-	fd, err := unix.Open(folder, unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+	_, err := chattr(folder, unix.O_TMPFILE|unix.O_WRONLY, true, false)
+	return err
+}
+
+// chattr gives the flag each of these values in turn, and returns the file's flags.
+func chattr(path string, openFlags int, values ...bool) (flags uint32, err error) {
+	fd, err := unix.Open(path, openFlags|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o600)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer func() { _ = unix.Close(fd) }()
-	if err := setFlag(fd, true); err != nil {
-		return err
+	if flags, err = unix.IoctlGetUint32(fd, unix.FS_IOC_GETFLAGS); err != nil {
+		return 0, err
 	}
-	return setFlag(fd, false)
-}
-
-func openForFlags(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
-}
-
-func setFlag(fd int, on bool) error {
-	flags, err := unix.IoctlGetUint32(fd, unix.FS_IOC_GETFLAGS)
-	if err != nil {
-		return err
+	for _, on := range values {
+		if flags &^= appendFlag; on {
+			flags |= appendFlag
+		}
+		err = cmp.Or(err, unix.IoctlSetPointerInt(fd, unix.FS_IOC_SETFLAGS, int(flags)))
 	}
-	if flags &^= appendFlag; on {
-		flags |= appendFlag
-	}
-	return unix.IoctlSetPointerInt(fd, unix.FS_IOC_SETFLAGS, int(flags))
+	return flags, err
 }

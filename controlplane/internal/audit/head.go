@@ -18,7 +18,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/durable"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
@@ -104,26 +103,24 @@ func (h *head) save(root layout.Root) (err error) {
 // stays damage.
 func (h *head) advance(log io.ReaderAt, end int64) error {
 	return eachBlock(log, h.Bytes, end, func(block []byte) error {
-		_, _ = h.chain.Write(block)
-		h.Bytes += int64(len(block))
-		h.Lines += int64(bytes.Count(block, newline))
-		return eachLine(block, func(line string) error {
-			if record, ok := ParseLine(line); ok && record.isWhole() {
-				h.remember(record)
+		h.hash(block, int64(bytes.Count(block, newline)))
+		for line := range bytes.Lines(block) {
+			record, ok := ParseLine(string(line))
+			switch _, isGate := layout.GateOf(record.What); {
+			case !ok || !record.isWhole():
+			case isGate || record.What == WhatInstall:
+				h.Latest[record.What] = record
+			case record.What == WhatAccept:
+				h.addBreak(record)
 			}
-			return nil
-		})
+		}
+		return nil
 	})
 }
 
-func (h *head) remember(record Record) {
-	_, notPositive := controlplane.ParseGate(record.What)
-	switch {
-	case notPositive == nil || record.What == controlplane.EmergencyStop.File() || record.What == WhatInstall:
-		h.Latest[record.What] = record
-	case record.What == WhatAccept:
-		h.addBreak(record)
-	}
+func (h *head) hash(block []byte, lines int64) {
+	_, _ = h.chain.Write(block)
+	h.Bytes, h.Lines = h.Bytes+int64(len(block)), h.Lines+lines
 }
 
 func (h *head) addBreak(record Record) {

@@ -2,6 +2,8 @@
 package audit
 
 import (
+	"os"
+	"os/user"
 	"strconv"
 	"strings"
 	"time"
@@ -64,9 +66,9 @@ func (r Record) Line() string {
 	return strings.Join(escaped, separator)
 }
 
-// ParseLine reads a line of seven fields. Older scripts may have written other lines too.
+// ParseLine reads a line of seven fields, with or without its end. Older scripts may have written other lines too.
 func ParseLine(line string) (record Record, ok bool) {
-	rest, more := strings.TrimSuffix(line, "\r"), true
+	rest, more := strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r"), true
 	for _, field := range record.fields() {
 		if !more {
 			return Record{}, false
@@ -105,4 +107,34 @@ func (r Record) Time() (time.Time, bool) {
 		}
 	}
 	return time.Time{}, false
+}
+
+const (
+	// WhoOutside stands for whoever changed a file without controlctl.
+	WhoOutside = "unknown"
+	// WhoSystem stands for an expiry or a reboot.
+	WhoSystem = "system"
+
+	maxWho     = 256
+	noLoginUID = "4294967295"
+)
+
+// Who names the person behind this process: behind sudo or doas, else the one who logged in
+// and became root, else the user. Only root's environment is believed.
+func Who() string {
+	uid := strconv.Itoa(os.Geteuid())
+	if uid == "0" {
+		for _, variable := range []string{"SUDO_USER", "DOAS_USER"} {
+			if name := os.Getenv(variable); name != "" && name != "root" {
+				return name
+			}
+		}
+		if login, err := os.ReadFile("/proc/self/loginuid"); err == nil && string(login) != noLoginUID {
+			uid = string(login)
+		}
+	}
+	if account, err := user.LookupId(uid); err == nil {
+		return account.Username
+	}
+	return "uid " + uid
 }

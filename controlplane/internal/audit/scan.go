@@ -57,16 +57,6 @@ func eachBlock(log io.ReaderAt, start, end int64, take func(block []byte) error)
 	}
 }
 
-// eachLine passes on each line without its end. An overlong line comes in pieces.
-func eachLine(block []byte, take func(line string) error) error {
-	for line := range bytes.Lines(block) {
-		if err := take(string(bytes.TrimSuffix(line, newline))); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func endsInsideLine(log io.ReaderAt, size int64) (bool, error) {
 	if size == 0 {
 		return false, nil

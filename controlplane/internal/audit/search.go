@@ -2,11 +2,12 @@ package audit
 
 import (
 	"bufio"
-	"errors"
 	"io"
 	"os"
+	"strings"
 	"time"
 
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
 
@@ -27,7 +28,11 @@ func (f Filter) matches(record *Record) bool {
 	if record == nil {
 		return f == Filter{Last: f.Last}
 	}
-	if f.What != "" && f.What != record.What || f.Who != "" && f.Who != record.Who {
+	what := record.What
+	if what == WhatMarker { // it has who stopped and why, which the file's own record then lacks
+		what = controlplane.EmergencyStop.File()
+	}
+	if f.What != "" && f.What != what || f.Who != "" && f.Who != record.Who {
 		return false
 	}
 	if f.Since.IsZero() && f.Until.IsZero() {
@@ -65,8 +70,10 @@ func (f Filter) findTail(log io.ReaderAt, size int64) (start int64, surplus int,
 	surplus, start = -f.Last, size
 	for step := int64(4096); surplus < 0 && start > 0; step *= 2 {
 		end := start
-		if start, err = nextLineStart(log, max(0, end-step), end); err != nil {
-			return 0, 0, err
+		if start = max(0, end-step); start > 0 {
+			// The next step takes the line that this one has cut, and a failed read fails again below.
+			cut, _ := bufio.NewReader(io.NewSectionReader(log, start, end-start)).ReadBytes('\n')
+			start += int64(len(cut))
 		}
 		if err = f.each(log, start, end, func(Entry) error { surplus++; return nil }); err != nil {
 			return 0, 0, err
@@ -75,33 +82,20 @@ func (f Filter) findTail(log io.ReaderAt, size int64) (start int64, surplus int,
 	return start, surplus, nil
 }
 
-func nextLineStart(log io.ReaderAt, from, end int64) (int64, error) {
-	if from == 0 {
-		return 0, nil
-	}
-	reader := bufio.NewReaderSize(io.NewSectionReader(log, from, end-from), 512)
-	for {
-		piece, err := reader.ReadSlice('\n')
-		switch from += int64(len(piece)); {
-		case err == nil || errors.Is(err, io.EOF):
-			return from, nil
-		case !errors.Is(err, bufio.ErrBufferFull):
-			return 0, err
-		}
-	}
-}
-
+// each passes on an overlong line in pieces.
 func (f Filter) each(log io.ReaderAt, start, end int64, take func(Entry) error) error {
 	return eachBlock(log, start, end, func(block []byte) error {
-		return eachLine(block, func(line string) error {
-			entry := Entry{Line: line}
+		for line := range strings.Lines(string(block)) {
+			entry := Entry{Line: strings.TrimSuffix(line, "\n")}
 			if record, ok := ParseLine(line); ok {
 				entry.Record = &record
 			}
 			if !f.matches(entry.Record) {
-				return nil
+				continue
+			} else if err := take(entry); err != nil {
+				return err
 			}
-			return take(entry)
-		})
+		}
+		return nil
 	})
 }

@@ -2,13 +2,15 @@ package audit
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"hash"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
@@ -43,25 +45,24 @@ func Verify(root layout.Root, kept ...Checkpoint) (Report, error) {
 	}
 	defer func() { _ = log.Close() }()
 
-	walk := newWalk(append([]Checkpoint{h.Checkpoint}, kept...))
+	w := walk{newHead(), append([]Checkpoint{h.Checkpoint}, kept...), map[int64]point{}}
+	w.points[0] = point{hash: sumOf(w.chain)}
 	if err := eachBlock(log, 0, size, func(block []byte) error {
-		walk.take(block)
-		findBreaks(block, h)
+		w.take(block)
+		h.findBreaks(block)
 		return nil
 	}); err != nil {
 		return report, err
 	}
 	report.Breaks = h.Breaks
 	if !headLost {
-		report.Unsealed = max(0, walk.lines-h.Lines)
-		damage := walk.check(h.Checkpoint, "the head")
-		if damage == nil && walk.points[h.Lines].bytes != h.Bytes {
-			damage = []string{"the head does not fit the log's length"}
+		report.Unsealed, report.Damage = max(0, w.Lines-h.Lines), w.check(h.Checkpoint, "the head")
+		if report.Damage == nil && w.points[h.Lines].bytes != h.Bytes {
+			report.Damage = []string{"the head does not fit the log's length"}
 		}
-		report.Damage = damage
 	}
 	for _, checkpoint := range kept {
-		report.Damage = append(report.Damage, walk.check(checkpoint, "the head that you kept")...)
+		report.Damage = append(report.Damage, w.check(checkpoint, "the head that you kept")...)
 	}
 	report.Torn, err = endsInsideLine(log, size)
 	return report, err
@@ -69,9 +70,9 @@ func Verify(root layout.Root, kept ...Checkpoint) (Report, error) {
 
 // walk hashes the log once, and notes the hash at each line count that a checkpoint names.
 type walk struct {
-	chain        hash.Hash
-	lines, bytes int64
-	points       map[int64]point
+	*head
+	wanted []Checkpoint
+	points map[int64]point
 }
 
 type point struct {
@@ -79,36 +80,22 @@ type point struct {
 	bytes int64
 }
 
-func newWalk(checkpoints []Checkpoint) *walk {
-	w := &walk{chain: sha256.New(), points: map[int64]point{}}
-	for _, checkpoint := range checkpoints {
-		w.points[checkpoint.Lines] = point{}
-	}
-	w.points[0] = point{hash: sumOf(w.chain)}
-	return w
-}
-
 func (w *walk) take(block []byte) {
 	count := int64(bytes.Count(block, newline))
-	for lines := range w.points {
-		if count > 1 && w.lines < lines && lines <= w.lines+count {
-			for line := range bytes.Lines(block) {
-				w.take(line)
-			}
-			return
+	wanted := slices.ContainsFunc(w.wanted, func(c Checkpoint) bool { return w.Lines < c.Lines && c.Lines <= w.Lines+count })
+	if wanted && count > 1 {
+		for line := range bytes.Lines(block) {
+			w.take(line)
 		}
-	}
-	_, _ = w.chain.Write(block)
-	w.lines, w.bytes = w.lines+count, w.bytes+int64(len(block))
-	if _, wanted := w.points[w.lines]; wanted && count > 0 {
-		w.points[w.lines] = point{sumOf(w.chain), w.bytes}
+	} else if w.hash(block, count); wanted {
+		w.points[w.Lines] = point{sumOf(w.chain), w.Bytes}
 	}
 }
 
 func (w *walk) check(checkpoint Checkpoint, source string) []string {
 	switch {
-	case w.lines < checkpoint.Lines:
-		return []string{fmt.Sprintf("the log was cut: it has %d lines, and %s covers %d", w.lines, source, checkpoint.Lines)}
+	case w.Lines < checkpoint.Lines:
+		return []string{fmt.Sprintf("the log was cut: it has %d lines, and %s covers %d", w.Lines, source, checkpoint.Lines)}
 	case w.points[checkpoint.Lines].hash != checkpoint.Hash:
 		return []string{fmt.Sprintf("the log's first %d lines do not match %s: lines were edited, removed or reordered", checkpoint.Lines, source)}
 	}
@@ -116,15 +103,43 @@ func (w *walk) check(checkpoint Checkpoint, source string) []string {
 }
 
 // findBreaks parses only the rare block that may hold an accepted break.
-func findBreaks(block []byte, h *head) {
+func (h *head) findBreaks(block []byte) {
 	// The search starts at the underscore, which is rare in a log, and so runs at memory speed.
 	if !bytes.Contains(block, []byte(WhatAccept[strings.IndexByte(WhatAccept, '_'):]+separator)) {
 		return
 	}
-	_ = eachLine(block, func(line string) error {
-		if record, ok := ParseLine(line); ok && record.What == WhatAccept {
+	for line := range bytes.Lines(block) {
+		if record, ok := ParseLine(string(line)); ok && record.What == WhatAccept {
 			h.addBreak(record)
 		}
-		return nil
-	})
+	}
+}
+
+// Monitor verifies a log for a caller that asks often.
+type Monitor struct {
+	Root layout.Root
+
+	seen     [2]unix.Timespec
+	at       time.Time
+	took     time.Duration
+	verifies bool
+}
+
+// Verifies reads the whole log when it or its head has been touched, and once an hour. However
+// long the log is, that takes a hundredth of the time at most.
+func (m *Monitor) Verifies() bool {
+	var touched [2]unix.Timespec
+	for i, name := range []string{layout.Log, layout.Head} {
+		var stat unix.Stat_t
+		_ = unix.Lstat(m.Root.Path(name), &stat) // Verify finds what is wrong
+		touched[i] = stat.Ctim
+	}
+	// A change within the clock tick of the last one leaves the same time, so a fresh time proves nothing.
+	unsettled := m.at.Sub(time.Unix(touched[0].Unix())) < time.Second
+	if since := time.Since(m.at); since > time.Hour || (touched != m.seen || unsettled) && since > 100*m.took {
+		m.seen, m.at = touched, time.Now()
+		report, err := Verify(m.Root)
+		m.verifies, m.took = err == nil && len(report.Damage) == 0, time.Since(m.at)
+	}
+	return m.verifies
 }

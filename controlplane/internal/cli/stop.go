@@ -26,26 +26,29 @@ func CutCommand(closing string, args, others []string) ([]string, bool) {
 	return nil, false
 }
 
-// StopReason hands the values of flags such as "--root" to their setters, and joins the rest.
-func StopReason(args []string, flags map[string]func(string) error) (string, error) {
-	var words []string
+// CutFlags hands the values of flags such as "--root" to their setters, and returns the other arguments.
+func CutFlags(args []string, flags map[string]func(string) error) (rest []string, err error) {
 	for i := 0; i < len(args); i++ {
 		name, value, hasValue := strings.Cut(args[i], "=")
 		if flags[args[i]] != nil && i+1 < len(args) {
 			i++
 			value, hasValue = args[i], true
 		}
-		switch {
-		case flags[name] != nil && hasValue:
-			if err := flags[name](value); err != nil {
-				return "", errors.New(name + " " + strconv.Quote(value) + ": " + err.Error())
-			}
-		case name == "--why" && hasValue:
-			words = append(words, value)
-		case name == "--why": // the next word joins the reason by itself, unless it is a flag
-		default:
-			words = append(words, args[i])
+		if flags[name] == nil || !hasValue {
+			rest = append(rest, args[i])
+		} else if err := flags[name](value); err != nil {
+			return nil, errors.New(name + " " + strconv.Quote(value) + ": " + err.Error())
 		}
 	}
-	return strings.Join(words, " "), nil
+	return rest, nil
+}
+
+// StopReason joins what CutFlags leaves, without any --why.
+func StopReason(args []string, flags map[string]func(string) error) (string, error) {
+	words, err := CutFlags(args, flags)
+	words = slices.DeleteFunc(words, func(word string) bool { return word == "--why" })
+	for i, word := range words {
+		words[i] = strings.TrimPrefix(word, "--why=")
+	}
+	return strings.Join(words, " "), err
 }

@@ -5,6 +5,8 @@ package journal
 import (
 	"cmp"
 	"errors"
+	"slices"
+	"strings"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/advice"
@@ -99,10 +101,15 @@ func (j *Journal) follow(g controlplane.Gate, record audit.Record) {
 	j.Add(record)
 }
 
-// Add adds a record as it is, but for a reason that is too long.
+// Add adds a record as it is, but for a reason that is too long. An ending is found late, and
+// moves up to its time, though never past a record of its own gate.
 func (j *Journal) Add(record audit.Record) {
 	record.Why = text.Cut(record.Why, audit.MaxReason)
-	j.latest[record.What], j.pending = record, append(j.pending, record)
+	at := len(j.pending)
+	for IsEnding(record) && at > 0 && j.pending[at-1].When > record.When && j.pending[at-1].What != record.What {
+		at--
+	}
+	j.latest[record.What], j.pending = record, slices.Insert(j.pending, at, record)
 }
 
 // Pending are the records that the log does not have yet.
@@ -130,4 +137,30 @@ func (j *Journal) Commit(appendTo func(layout.Root, ...audit.Record) error) (err
 		err = cmp.Or(err, n.remove())
 	}
 	return err
+}
+
+// Accept chains a damaged log anew, and returns the damage. The caller holds the writers' lock.
+func Accept(root layout.Root, actor, why string) (damage []string, err error) {
+	report, err := audit.Verify(root)
+	if err != nil || len(report.Damage) == 0 {
+		return nil, err
+	}
+	oldHead := "head lost"
+	if report.Head != (audit.Checkpoint{}) {
+		oldHead = "head " + report.Head.String()
+	}
+	old := Open(root, actor)
+	old.Event(audit.WhatAccept, oldHead, strings.Join(report.Damage, "; "), why)
+	if err := old.Commit(audit.Restart); err != nil {
+		return nil, err
+	}
+	// The damage may have taken records that account for the state, and that the old head still knew.
+	j := Open(root, actor)
+	for g := range controlplane.All.Gates {
+		if known := old.Last(g); old.Tells(g, j.State.Files[g]) && known.What == g.File() && known != j.Last(g) {
+			known.Why = "restored from the head: " + known.Why
+			j.Add(known)
+		}
+	}
+	return report.Damage, j.Commit(audit.Append)
 }

@@ -129,7 +129,7 @@ func (n *note) readRecords(path string) error {
 	defer func() { _ = file.Close() }()
 	n.running = unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
 	content, err := io.ReadAll(io.LimitReader(file, 1<<20))
-	for line := range strings.SplitSeq(string(content), "\n") {
+	for line := range strings.Lines(string(content)) {
 		if record, ok := audit.ParseLine(line); ok && err == nil {
 			n.records = append(n.records, record)
 		}

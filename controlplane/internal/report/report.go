@@ -2,7 +2,6 @@
 package report
 
 import (
-	"encoding/json"
 	"errors"
 	"path"
 	"slices"
@@ -69,21 +68,27 @@ func Declarations(root layout.Root) (string, error) {
 	return declared, nil
 }
 
+// Gate is one state file in the reader's JSON.
+type Gate struct {
+	Raw       string             `json:"raw"`
+	Effective string             `json:"effective"`
+	Cause     controlplane.Cause `json:"cause"`
+	Detail    string             `json:"detail"`
+}
+
+// GateOf describes one state file.
+func GateOf(state *controlplane.State, g controlplane.Gate) Gate {
+	return Gate{state.Files[g].Raw.String(), state.Effective(g), state.Cause(g), state.Detail(g)}
+}
+
 // JSON is the reader's JSON, on one line.
 func JSON(state *controlplane.State) string {
-	type gate struct {
-		Raw       string             `json:"raw"`
-		Effective string             `json:"effective"`
-		Cause     controlplane.Cause `json:"cause"`
-		Detail    string             `json:"detail"`
-	}
-	gates := map[string]gate{}
+	gates := map[string]Gate{}
 	for g := range controlplane.All.Gates {
-		gates[g.File()] = gate{state.Files[g].Raw.String(), state.Effective(g), state.Cause(g), state.Detail(g)}
+		gates[g.File()] = GateOf(state, g)
 	}
-	encoded, _ := json.Marshal(struct { // strings cannot fail
+	return text.JSONLine(struct {
 		BootID string          `json:"boot_id"`
-		Gates  map[string]gate `json:"gates"`
+		Gates  map[string]Gate `json:"gates"`
 	}{state.BootID.String(), gates})
-	return text.JSON(encoded) + "\n"
 }

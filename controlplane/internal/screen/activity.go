@@ -2,14 +2,15 @@ package screen
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/advice"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
@@ -39,11 +40,10 @@ func (a *Activity) Line(e activity.Event) string {
 // JSON is an event for programs.
 func (a *Activity) JSON(e activity.Event) string {
 	e.When = e.When.UTC()
-	encoded, _ := json.Marshal(struct {
+	return text.JSONLine(struct {
 		activity.Event
 		Hint string `json:"hint,omitempty"`
 	}{e, a.hint(e)})
-	return text.JSON(encoded) + "\n"
 }
 
 func outcomeOf(e activity.Event) string {
@@ -93,4 +93,26 @@ func (a *Activity) hint(e activity.Event) string {
 // isGatesCause is false where a grant would not have helped, as with an upstream that was down.
 func isGatesCause(cause controlplane.Cause) bool {
 	return cause.Meaning() != controlplane.CauseUnknownGate.Meaning()
+}
+
+// Entry is one line of the audit log for a person. Nothing in it can act on a terminal.
+func Entry(entry audit.Entry) string {
+	record := entry.Record
+	if record == nil {
+		return text.Line(entry.Line) + "\n"
+	}
+	change := brief(record.Old) + " -> " + brief(record.New)
+	if record.Old == audit.NoValue && record.New == audit.NoValue {
+		change = ""
+	}
+	return fmt.Sprintf("%s  %-8s  %-20s  %-19s  %s\n",
+		text.Line(record.When), text.Line(record.Who), text.Line(record.What), text.Line(change), text.Line(record.Why))
+}
+
+// brief leaves out the parts of a value that are for programs, such as the expiry in uptime.
+func brief(value string) string {
+	isForPrograms := func(word string) bool {
+		return strings.HasPrefix(word, controlplane.ExpiryKey) || strings.HasPrefix(word, controlplane.BootIDKey)
+	}
+	return strings.Join(slices.DeleteFunc(strings.Split(value, " "), isForPrograms), " ")
 }

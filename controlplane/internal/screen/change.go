@@ -1,14 +1,14 @@
 package screen
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/clock"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/runs"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/status"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
@@ -65,16 +65,8 @@ func Shortened(change status.Change) (gates controlplane.Set) {
 	return gates
 }
 
-// Outside names the changes made by hand that a command has recorded.
-func Outside(gates controlplane.Set) string {
-	if gates == 0 {
-		return ""
-	}
-	return "recorded outside changes to " + gates.String() + "\n"
-}
-
 func duration(state *controlplane.State, g controlplane.Gate) string {
-	left, limited := status.Left(state, g)
+	left, limited := status.Left(state, controlplane.SetOf(g))
 	if !limited {
 		return "until reboot"
 	}
@@ -85,24 +77,23 @@ func duration(state *controlplane.State, g controlplane.Gate) string {
 	return "for " + clock.Span(left.Milliseconds()) + " (until " + end.Format(form) + ")"
 }
 
-// Entry is one line of the audit log for a person. Nothing in it can act on a terminal.
-func Entry(entry audit.Entry) string {
-	record := entry.Record
-	if record == nil {
-		return text.Line(entry.Line) + "\n"
+// EndingSooner names the agents that a shorter grant will end.
+func EndingSooner(change status.Change, agents []runs.Run) (out string) {
+	for _, agent := range agents {
+		gates, _ := controlplane.ParseSet(agent.Gates)
+		needs := slices.Collect((gates | controlplane.SetOf(controlplane.Global)).Gates)
+		first := slices.MinFunc(needs, func(a, b controlplane.Gate) int { return cmp.Compare(change.After.EndsMS(a), change.After.EndsMS(b)) })
+		if Shortened(change).Has(first) {
+			out += fmt.Sprintf("the agent %s will end with %s\n", text.Line(agent.Name), first)
+		}
 	}
-	change := brief(record.Old) + " -> " + brief(record.New)
-	if record.Old == audit.NoValue && record.New == audit.NoValue {
-		change = ""
-	}
-	return fmt.Sprintf("%s  %-8s  %-20s  %-19s  %s\n",
-		text.Line(record.When), text.Line(record.Who), text.Line(record.What), text.Line(change), text.Line(record.Why))
+	return out
 }
 
-// brief leaves out the parts of a value that are for programs, such as the expiry in uptime.
-func brief(value string) string {
-	isForPrograms := func(word string) bool {
-		return strings.HasPrefix(word, controlplane.ExpiryKey) || strings.HasPrefix(word, controlplane.BootIDKey)
+// Ended names the agents that a stop has ended.
+func Ended(agents []runs.Run) (out string) {
+	for _, agent := range agents {
+		out += "ended    the agent " + text.Line(agent.Name) + "\n"
 	}
-	return strings.Join(slices.DeleteFunc(strings.Split(value, " "), isForPrograms), " ")
+	return out
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/owed"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/status"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
@@ -25,7 +26,12 @@ func Metrics(s status.Status) string {
 	m.agents()
 	m.owed()
 	m.fleet()
-	m.age()
+	m.gauge("problems", "How many problems status lists. With any, other metrics may be missing.")(float64(len(s.Problems())))
+	m.gauge("generated_timestamp_seconds", "When these metrics were read.")(seconds(m.At))
+	sample := m.gauge("stale_after_timestamp_seconds", "When an expiry makes these metrics wrong.")
+	if left, limited := status.Left(&m.State, controlplane.Positive); limited {
+		sample(seconds(m.At.Add(left)))
+	}
 	return m.out.String()
 }
 
@@ -67,7 +73,7 @@ func (m *metrics) gates() {
 func (m *metrics) limits() {
 	each := func(sample func(float64, ...string), value func(left time.Duration) float64) {
 		for g := range controlplane.Positive.Gates {
-			if left, limited := status.Left(&m.State, g); limited {
+			if left, limited := status.Left(&m.State, controlplane.SetOf(g)); limited {
 				sample(value(left), "gate", g.File())
 			}
 		}
@@ -76,10 +82,39 @@ func (m *metrics) limits() {
 	each(m.gauge("grant_end_timestamp_seconds", "When an open gate with a limit closes."), func(left time.Duration) float64 { return seconds(m.At.Add(left)) })
 }
 
-func (m *metrics) age() {
-	m.gauge("generated_timestamp_seconds", "When these metrics were read.")(seconds(m.At))
-	sample := m.gauge("stale_after_timestamp_seconds", "When an expiry makes these metrics wrong.")
-	if left, limited := status.Fresh(&m.State); limited {
-		sample(seconds(m.At.Add(left)))
+func (m *metrics) agents() {
+	sample := m.gauge("agents_running", "How many agents run under control-gate run.")
+	counts := map[bool]float64{}
+	for _, agent := range m.Agents {
+		counts[agent.Confined]++
+	}
+	if m.AgentsErr == nil {
+		sample(counts[true], "confined", "true")
+		sample(counts[false], "confined", "false")
+	}
+}
+
+func (m *metrics) owed() {
+	count := func(name, help string, counts func(owed.Debt) bool) {
+		sample, totals := m.gauge(name, help), map[[3]string]float64{}
+		for _, debt := range m.Owed {
+			totals[[3]string{debt.Profile, debt.Kind, debt.Name}] += one(counts(debt))
+		}
+		for key, total := range totals {
+			sample(total, "agent", key[0], "kind", key[1], "name", key[2])
+		}
+	}
+	count("on_close_owed", "An on_close that is due, and that no run is sending.", func(d owed.Debt) bool { return !d.Sending })
+	count("on_close_failed", "An on_close that was given up.", func(d owed.Debt) bool { return d.Failure != "" })
+}
+
+func (m *metrics) fleet() {
+	if !m.Fleet.Joined {
+		return
+	}
+	m.gauge("fleet_linked", "Whether it was proved, within the silence, that a fleet stop would arrive.")(one(m.Fleet.Up))
+	m.gauge("fleet_stop", "Whether a fleet stop stands, as last heard.")(one(m.Fleet.Stop != nil))
+	if sample := m.gauge("fleet_proof_timestamp_seconds", "When that was last proved."); m.Fleet.Age > 0 {
+		sample(seconds(m.At.Add(-m.Fleet.Age)))
 	}
 }

@@ -1,14 +1,17 @@
 package screen
 
 import (
+	"errors"
 	"fmt"
-	"slices"
+	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/advice"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/report"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/owed"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/status"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/timeout"
 )
 
 // view is a status on its way to one output.
@@ -18,21 +21,9 @@ type view struct {
 }
 
 // Status is the status for a person, on one screen.
-func Status(s status.Status, style Style) (out string) {
+func Status(s status.Status, style Style) string {
 	v := view{s, style}
-	for _, section := range []func() string{
-		v.headline,
-		v.gates,
-		v.agents,
-		v.reason,
-		v.owed,
-		v.fleet,
-		v.problems,
-		v.next,
-	} {
-		out += section()
-	}
-	return out
+	return v.headline() + v.gates() + v.agents() + v.reason() + owedLines(s.Root, s.Owed, style) + v.fleet() + v.problems() + v.next()
 }
 
 func (v view) headline() string {
@@ -60,17 +51,19 @@ func (v view) reason() (out string) {
 	return out
 }
 
-func (v view) troubles() []string {
-	return slices.DeleteFunc(append(report.Troubles(&v.State),
-		v.LogErr,
-		v.AgentsErr,
-		v.OwedErr,
-		v.Fleet.Trouble(),
-	), func(trouble string) bool { return trouble == "" })
+func (v view) fleet() (out string) {
+	if v.Fleet.Up {
+		out = "Fleet: linked; a stop would have arrived " + v.Fleet.Age.Round(time.Second).String() + " ago.\n"
+	}
+	if v.Fleet.Stop != nil {
+		out += v.style.Alarm("Fleet stop") + " by " + shorten(v.Fleet.Stop.Who+": "+v.Fleet.Stop.Why, 64) + "\n" +
+			"Before a resume: control-fleet clear --why REASON\n"
+	}
+	return out
 }
 
 func (v view) problems() (out string) {
-	for _, trouble := range v.troubles() {
+	for _, trouble := range v.Problems() {
 		out += v.style.Alarm("Problem:") + " " + text.Line(trouble) + "\n"
 	}
 	return out
@@ -81,7 +74,7 @@ func (v view) next() string {
 	offer := func(goal, arguments string) {
 		out += fmt.Sprintf("%-15s %s\n", goal+":", advice.Ctl(v.Root, arguments))
 	}
-	if len(v.troubles()) > 0 {
+	if len(v.Problems()) > 0 {
 		offer("Find the fix", "doctor")
 	}
 	if v.State.Stopped() {
@@ -94,4 +87,45 @@ func (v view) next() string {
 	}
 	offer("Stop it all", "stop")
 	return out
+}
+
+// owedLines tells of each on_close that is due and has not gone through.
+func owedLines(root layout.Root, debts []owed.Debt, style Style) (out string) {
+	for _, debt := range debts {
+		what := text.Line("on_close of " + debt.Name)
+		switch {
+		case debt.Sending:
+			out += fmt.Sprintf("%s is being sent by the run of %s.\n", what, text.Line(debt.Profile))
+			continue
+		case debt.Failure != "":
+			what += " failed (" + text.Line(debt.Failure) + ")"
+		default:
+			what += " is owed, since no run was there to send it"
+		}
+		out += style.Alarm("Orders may be open:") + " " + what + ".\n"
+		if debt.Running {
+			out += "  Look at the account yourself. It is sent again at the next closing, or by the next run.\n"
+			continue
+		}
+		out += "  To send it: " + text.Line(advice.Command(root, root.Path(layout.Bin+"/control-gate"), "run --profile "+text.ShellWord(debt.Profile)+" -- true")) +
+			"\n  To drop it: " + text.Line(advice.Sudo(root, "rm "+text.ShellWord(debt.File))) + "\n"
+	}
+	return out
+}
+
+// OwedNow ends a closing. It gives up on a disk that does not answer.
+func OwedNow(root layout.Root, style Style, warn func(string)) string {
+	type answer struct {
+		debts []owed.Debt
+		err   error
+	}
+	late := answer{err: errors.New("cannot tell whether an on_close is owed, since the disk does not answer")}
+	found := timeout.After(2*time.Second, late, func() (a answer) {
+		a.debts, a.err = status.Owed(root)
+		return a
+	})
+	if found.err != nil {
+		warn(found.err.Error())
+	}
+	return owedLines(root, found.debts, style)
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
 // summaryRows leaves room on a screen of 24 lines for the first line, the last and a prompt.
@@ -77,13 +76,4 @@ func (a *agentTally) write(out *strings.Builder, rows int) {
 		}
 		fmt.Fprintf(out, "\n  %-7s %9d  %-4s %s", word, e.Count, e.Kind, clip(withCause(e), 53))
 	}
-}
-
-// clip keeps both ends, where a path has its name and a denial its cause.
-func clip(s string, width int) string {
-	runes := []rune(text.Line(s))
-	if len(runes) <= width {
-		return string(runes)
-	}
-	return string(runes[:width/3]) + "..." + string(runes[len(runes)-(width-width/3-len("...")):])
 }

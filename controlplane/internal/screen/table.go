@@ -2,13 +2,9 @@ package screen
 
 import (
 	"fmt"
-	"regexp"
-	"strings"
-	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/clock"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/status"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
@@ -52,7 +48,7 @@ func (v view) why(g controlplane.Gate) string {
 }
 
 func (v view) timeLeft(g controlplane.Gate) string {
-	if left, limited := status.Left(&v.State, g); limited {
+	if left, limited := status.Left(&v.State, controlplane.SetOf(g)); limited {
 		return largestUnits(left, 2) + " (" + clockTime(v.At.Add(left), v.At) + ")"
 	} else if v.State.Open().Has(g) {
 		return "until reboot"
@@ -62,23 +58,11 @@ func (v view) timeLeft(g controlplane.Gate) string {
 	return "-"
 }
 
-// clockTime is the local time of day if that can mean only one moment, else the date.
-func clockTime(when, now time.Time) string {
-	if when.Sub(now).Abs() < 24*time.Hour {
-		return when.Round(time.Second).Local().Format("15:04") // the end of --until 16:00 may be a moment early
-	}
-	return when.Local().Format("Jan 2")
-}
-
-func largestUnits(length time.Duration, count int) string {
-	return strings.Join(regexp.MustCompile(`\d+\D`).FindAllString(clock.Span(length.Milliseconds()), count), "")
-}
-
 func (v view) changedBy(g controlplane.Gate) string {
 	record := v.Changes[g]
 	when, dated := record.Time()
 	switch {
-	case v.LogErr != "":
+	case v.LogErr != nil:
 		return "?"
 	case record.Who == "":
 		return "hand, unrecorded"
@@ -91,10 +75,15 @@ func (v view) changedBy(g controlplane.Gate) string {
 	return shorten(record.Who, 9) + ", " + largestUnits(v.At.Sub(when), 1) + " ago"
 }
 
-func shorten(s string, width int) string {
-	runes := []rune(text.Line(s))
-	if len(runes) <= width {
-		return string(runes)
+func (v view) agents() string {
+	if len(v.Agents) == 0 {
+		return ""
 	}
-	return string(runes[:width-1]) + "…"
+	const row = "%-16s %-16s %-19s %s\n"
+	out := fmt.Sprintf(row, "AGENT", "USER", "RUNNING FOR", "CONFINED")
+	for _, agent := range v.Agents {
+		since := largestUnits(v.At.Sub(agent.Since), 2) + " (" + clockTime(agent.Since, v.At) + ")"
+		out += fmt.Sprintf(row, text.Line(agent.Name), text.Line(agent.User), since, map[bool]string{true: "yes", false: "no"}[agent.Confined])
+	}
+	return out + "\n"
 }

@@ -30,7 +30,7 @@ func WriteProjection(root layout.Root) error {
 	for {
 		state, stale := root.Reader().State(), atReboot
 		now := time.Now().UTC()
-		if left, limited := Fresh(state); limited {
+		if left, limited := Left(state, controlplane.Positive); limited {
 			stale = now.Add(left).Format(time.RFC3339)
 		}
 		content := upToTime(root, state) + now.Format(time.RFC3339) + staleKey + stale + footer
@@ -58,7 +58,7 @@ func ProjectionIsCurrent(root layout.Root) bool {
 
 func shows(root layout.Root, content string) bool {
 	state := root.Reader().State()
-	left, limited := Fresh(state)
+	left, limited := Left(state, controlplane.Positive)
 	ends := time.Now().Add(left)
 	rest, sameGates := strings.CutPrefix(content, upToTime(root, state))
 	_, stale, _ := strings.Cut(strings.TrimSuffix(rest, footer), staleKey)

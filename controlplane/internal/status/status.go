@@ -2,9 +2,9 @@
 package status
 
 import (
+	"fmt"
 	"math"
 	"reflect"
-	"slices"
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
@@ -14,6 +14,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/journal"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/owed"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/report"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/runs"
 )
 
@@ -23,14 +24,11 @@ type Status struct {
 	At      time.Time // when the state was read
 	State   controlplane.State
 	Changes [controlplane.EmergencyStop + 1]audit.Record // what accounts for each file; zero for an unrecorded edit
-	LogErr  string
-
-	Agents    []runs.Run
-	AgentsErr string
-
+	Agents  []runs.Run
 	Owed    []owed.Debt
-	OwedErr string
 	Fleet   fleetnote.Link
+
+	LogErr, AgentsErr, OwedErr error
 }
 
 // Read refuses to pass "unreadable" off as the true state.
@@ -38,12 +36,34 @@ func Read(root layout.Root) (Status, error) {
 	if err := advice.RequireTrueView(root); err != nil {
 		return Status{}, err
 	}
-	s := Status{Root: root}
+	s := Status{Root: root, Fleet: fleetnote.ReadLink(root)}
 	s.readHistory()
-	s.readAgents()
-	s.readOwed()
-	s.Fleet = fleetnote.ReadLink(root)
+	s.Agents, s.AgentsErr = runs.List(root)
+	s.Owed, s.OwedErr = Owed(root)
 	return s, nil
+}
+
+// Owed lists each on_close that is due.
+func Owed(root layout.Root) ([]owed.Debt, error) {
+	debts, err := owed.List(root)
+	if err != nil {
+		err = fmt.Errorf("cannot tell whether an on_close is owed: %w", err)
+	}
+	return debts, err
+}
+
+// Problems is all that is wrong with the state, or that could not be read.
+func (s Status) Problems() []string {
+	problems := append([]string{}, report.Troubles(&s.State)...)
+	for _, err := range []error{s.LogErr, s.AgentsErr, s.OwedErr} {
+		if err != nil {
+			problems = append(problems, err.Error())
+		}
+	}
+	if trouble := s.Fleet.Trouble(); trouble != "" {
+		problems = append(problems, trouble)
+	}
+	return problems
 }
 
 // readHistory shows closings and expiries whose records are still to be written.
@@ -51,7 +71,7 @@ func (s *Status) readHistory() {
 	j := journal.Open(s.Root, "")
 	j.CatchUp()
 	if s.State, s.At = *j.State, time.Now().Add(time.Duration(j.State.UptimeMS)*time.Millisecond-controlplane.Uptime()); j.Err != nil {
-		s.LogErr = "the audit log cannot be read: " + j.Err.Error()
+		s.LogErr = fmt.Errorf("the audit log cannot be read: %w", j.Err)
 	}
 	for g := range controlplane.All.Gates {
 		record := j.Last(g)
@@ -69,20 +89,6 @@ func (s *Status) readHistory() {
 	}
 }
 
-func (s *Status) readAgents() {
-	var err error
-	if s.Agents, err = runs.List(s.Root); err != nil {
-		s.AgentsErr = err.Error()
-	}
-}
-
-func (s *Status) readOwed() {
-	var err error
-	if s.Owed, err = owed.List(s.Root); err != nil {
-		s.OwedErr = "cannot tell whether an on_close is owed: " + err.Error()
-	}
-}
-
 // SameAs ignores the passing of time, unless it has closed a gate.
 func (s Status) SameAs(other Status) bool {
 	sameGates := s.State.Open() == other.State.Open()
@@ -96,18 +102,13 @@ func (s Status) SameAs(other Status) bool {
 }
 
 // Left is the time until the first of these gates that is open closes by itself, if one will.
-func Left(state *controlplane.State, gates ...controlplane.Gate) (left time.Duration, limited bool) {
+func Left(state *controlplane.State, gates controlplane.Set) (left time.Duration, limited bool) {
 	ends := controlplane.NoExpiry
-	for g := range (controlplane.SetOf(gates...) & state.Open()).Gates {
+	for g := range (gates & state.Open()).Gates {
 		ends = min(ends, state.EndsMS(g))
 	}
 	const longest = math.MaxInt64 / int64(time.Millisecond) // a limit typed by hand may be longer
 	return time.Duration(min(ends-state.UptimeMS, longest)) * time.Millisecond, ends != controlplane.NoExpiry
-}
-
-// Fresh is how long a copy of the state stays true if nobody changes it. Without a limit, that is until reboot.
-func Fresh(state *controlplane.State) (left time.Duration, limited bool) {
-	return Left(state, slices.Collect(controlplane.Positive.Gates)...)
 }
 
 // Ended is when a gate's last grant ended by itself, if it did.

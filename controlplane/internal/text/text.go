@@ -69,16 +69,13 @@ func ShellWord(s string) string {
 }
 
 // Quote spells s as a JSON string.
-func Quote(s string) string {
-	quoted, _ := json.Marshal(s) // a string cannot fail
-	return JSON(quoted)
-}
+func Quote(s string) string { return strings.TrimSuffix(JSONLine(s), "\n") }
 
-// JSON finishes what an encoder leaves: it escapes the other control characters in an
-// encoded document, without changing what it means.
-func JSON(encoded []byte) string {
+// JSONLine encodes a value that cannot fail to encode. It escapes the control characters that the encoder leaves.
+func JSONLine[T any](value T) string {
+	encoded, _ := json.Marshal(value)
 	var out strings.Builder
-	for _, r := range string(encoded) {
+	for _, r := range string(encoded) + "\n" {
 		if r > '~' && IsControl(r) {
 			out.WriteString(`\u` + strconv.FormatInt(0x10000+int64(r), 16)[1:])
 		} else {

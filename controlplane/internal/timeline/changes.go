@@ -30,7 +30,7 @@ func timeless(record audit.Record) audit.Record {
 
 // parse passes over what was told early, and over the lines of older scripts that have no time.
 func (c *changes) parse(line []byte, _ *file) (activity.Event, bool) {
-	record, _ := audit.ParseLine(strings.TrimSuffix(string(line), "\n"))
+	record, _ := audit.ParseLine(string(line))
 	when, ok := record.Time()
 	if told, found := c.early[timeless(record)]; found && when.After(told.Add(-2*time.Second)) {
 		delete(c.early, timeless(record))

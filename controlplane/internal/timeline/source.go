@@ -21,10 +21,11 @@ const maxLine = 64 << 10
 // source is a file of lines that grows at its end, and may be moved aside for a new one. It is read
 // without a lock, so that no reader can hold up a writer. A line counts once it has its end.
 type source struct {
-	path  string
-	parse func(line []byte, in *file) (activity.Event, bool)
-	now   *file // nil until there is one
-	err   error
+	path      string
+	olderPath string // where it is moved, or ""
+	parse     func(line []byte, in *file) (activity.Event, bool)
+	now       *file // nil until there is one
+	err       error
 }
 
 type file struct {
@@ -36,13 +37,13 @@ type file struct {
 	lastTime  time.Time // of the last event read from it
 }
 
-func (s *source) open(suffix string) *file {
-	fd, err := unix.Open(s.path+suffix, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+func (s *source) open(path string) *file {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
-		s.fail(&fs.PathError{Op: "open", Path: s.path + suffix, Err: err})
+		s.fail(&fs.PathError{Op: "open", Path: path, Err: err})
 		return nil
 	}
-	f := &file{File: os.NewFile(uintptr(fd), s.path+suffix)}
+	f := &file{File: os.NewFile(uintptr(fd), path)}
 	if f.info, err = f.Stat(); err != nil {
 		s.fail(err)
 		f.close()
@@ -85,14 +86,14 @@ func (s *source) forward(yield func([]byte, *file) bool) {
 
 // openNewest finds only the older file between the two steps of moving one aside.
 func (s *source) openNewest() *file {
-	if f := s.open(""); f != nil {
+	if f := s.open(s.path); f != nil {
 		return f
 	}
-	return s.open(activity.OlderSuffix)
+	return s.open(s.olderPath)
 }
 
 func (s *source) openOlder() *file {
-	older := s.open(activity.OlderSuffix)
+	older := s.open(s.olderPath)
 	if s.now.continues = older != nil && !older.is(s.now); !s.now.continues {
 		older.close()
 		return nil

@@ -30,63 +30,56 @@ func (f Filter) passes(e *activity.Event) bool {
 
 // Timeline is a position in an install's story, at first its beginning.
 type Timeline struct {
-	root     layout.Root
-	filter   Filter
-	sources  []*source
-	changes  *changes  // nil if the filter lets none pass
-	lastEdit time.Time // of the tool map
+	root    layout.Root
+	filter  Filter
+	sources []*source
+	changes *changes       // nil if the filter lets none pass
+	edits   map[int64]bool // of the tool map, by their time: every process that saw one has noted it
 }
 
 // Open reads nothing yet.
 func Open(root layout.Root, filter Filter) *Timeline {
-	t := &Timeline{root: root, filter: filter}
+	t := &Timeline{root: root, filter: filter, edits: map[int64]bool{}}
 	if filter.Agent == "" && !filter.Denied {
 		t.changes = &changes{root, map[audit.Record]time.Time{}}
 		t.sources = append(t.sources, &source{path: root.Path(layout.Log), parse: t.changes.parse})
 	}
 	for _, name := range activity.Files() {
-		t.sources = append(t.sources, &source{path: filepath.Join(root.Path(layout.Activity), name), parse: parseEvent})
+		path := filepath.Join(root.Path(layout.Activity), name)
+		t.sources = append(t.sources, &source{path: path, olderPath: path + activity.OlderSuffix, parse: parseEvent})
 	}
 	return t
 }
 
 // Next yields, oldest first, all that it has not yielded before.
 func (t *Timeline) Next(yield func(activity.Event) bool) {
-	for e := range settled(t.merge(+1, (*source).forward)) {
-		// Every process that saw an edit has noted it.
-		if e.Cause == activity.CauseEdited {
-			if !e.When.After(t.lastEdit) {
-				continue
-			}
-			t.lastEdit = e.When
-		}
-		if !yield(e) {
-			return
-		}
-	}
+	settled(t.merge(+1, (*source).forward))(yield)
 }
 
 // Last moves a new timeline to the end, and returns its last n events, oldest first.
 func (t *Timeline) Last(n int) (events []activity.Event) {
-	var edit time.Time
 	for e := range t.merge(-1, (*source).backward) {
-		if e.Cause == activity.CauseEdited {
-			if e.When.Equal(edit) {
-				continue
-			}
-			edit = e.When
-		}
 		if events = append(events, e); len(events) >= n {
 			events = events[:n]
 			break
 		}
 	}
 	if latest, found := activity.ToolMapEdit(t.root); found {
-		t.lastEdit = latest.When
+		t.isNew(latest)
 	}
 	slices.Reverse(events)
 	slices.SortStableFunc(events, func(a, b activity.Event) int { return a.When.Compare(b.When) })
 	return slices.Collect(settled(slices.Values(events)))
+}
+
+// isNew is false for an edit of the tool map that it has been asked about before.
+func (t *Timeline) isNew(e activity.Event) bool {
+	if e.Cause != activity.CauseEdited {
+		return true
+	}
+	told := t.edits[e.When.UnixNano()]
+	t.edits[e.When.UnixNano()] = true
+	return !told
 }
 
 // Err is the first failure to read. A file that is missing is none.
@@ -130,7 +123,7 @@ func (t *Timeline) merge(direction int, read func(*source, func([]byte, *file) b
 		}
 		for len(heads) > 0 {
 			first := slices.MinFunc(heads, func(a, b *head) int { return direction * a.When.Compare(b.When) })
-			if e := first.Event; t.filter.passes(&e) {
+			if e := first.Event; t.filter.passes(&e) && t.isNew(e) {
 				if e.Allow = e.Allow && e.Cause != activity.CauseGap; !yield(e) {
 					return
 				}

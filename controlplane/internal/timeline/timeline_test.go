@@ -187,3 +187,12 @@ func TestWithinOneSecondNoAgentSeemsToActAfterItsGateClosed(t *testing.T) {
 		require.Equal(t, []string{"0", "save ON by a: b", "1", "2", "save OFF by a: b", "3", "4", "emergency ON by a: b", "5", "6"}, whats(events))
 	}
 }
+
+func TestACopyBesideTheAuditLogIsNoPartOfIt(t *testing.T) {
+	root := layout.Root(t.TempDir())
+	for _, name := range []string{layout.Log, layout.Log + ".1"} {
+		rig.Write(t, root.Path(name), "2027-01-02T03:00:00Z | a | emergency_stop | OFF | ON | b | unknown\n")
+	}
+	require.Len(t, all(root, timeline.Filter{}), 1)
+	require.Len(t, timeline.Open(root, timeline.Filter{}).Last(9), 1)
+}
