@@ -67,6 +67,7 @@ var hardships = map[string]hardship{
 }
 
 func TestNothingBlocksAClosingAndNothingOpensWithoutARecord(t *testing.T) {
+	t.Parallel()
 	for name, c := range hardships {
 		for _, closing := range [][]string{{"stop"}, {"revoke", "global"}} {
 			t.Run(name+"/"+closing[0], func(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 )
 
 func TestFollowKeepsTheProjectionAndTheLogUpToDate(t *testing.T) {
+	t.Parallel()
 	h := rig.Granted(t)
 	follower := rig.Start(t, h.Command("controlctl", "refresh", "--follow")...)
 	projected := func(line string) {

@@ -38,6 +38,7 @@ func TestEveryCommandThatStatusOffersWorks(t *testing.T) {
 }
 
 func TestWatchShowsEachChange(t *testing.T) {
+	t.Parallel()
 	h := rig.Granted(t)
 	screen := rig.Start(t, onTerminal(t, h.Command("controlctl", "status", "--watch")...)...)
 	lines := rig.Start(t, h.Command("controlctl", "status", "--watch", "--json")...)

@@ -2,6 +2,7 @@ package operator_test
 
 import (
 	"errors"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,7 +17,10 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/rig"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // many tests here wait for a time limit or a lock
+	rig.Main(m)
+}
 
 // TestScripts gives each script a fresh install at $CP, which the programs on its path act on.
 func TestScripts(t *testing.T) {

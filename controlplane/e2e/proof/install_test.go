@@ -16,12 +16,16 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
 
-// slim is the release with one file of each kind, since more of them only repeat the same steps.
-func slim(t *testing.T, version string) rig.Release {
+// slim is the release with one small file of each kind, since more only repeat the same steps. It
+// returns a way to run the installer, which stays open but no longer has to be hashed and copied.
+func slim(t *testing.T, version string) (installer string) {
 	release := rig.Unpack(t)
-	rig.Run(t, "sh", "-ec", `cd "$1"; rm -r share; find bin -type f ! -name control-deploy -delete; mkdir -p share/$2; echo $2 | tee share/$2/file bin/controlctl`, "sh", string(release), version).OK()
+	program, err := os.Open(release.Path("bin/control-deploy"))
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, program.Close()) })
+	rig.Run(t, "sh", "-ec", `cd "$1"; rm -r share bin/*; echo same >bin/control-deploy; mkdir -p share/$2; echo $2 | tee share/$2/file bin/controlctl`, "sh", string(release), version).OK()
 	release.Resum(t)
-	return release
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), program.Fd())
 }
 
 func TestEveryStepOfTheInstaller(t *testing.T) {
@@ -43,10 +47,10 @@ func TestEveryStepOfTheInstaller(t *testing.T) {
 	}
 }
 
-func tryInstaller(h rig.Host, job string, older, newer rig.Release, i *interrupt) {
+func tryInstaller(h rig.Host, job, older, newer string, i *interrupt) {
 	t, root := h.T, layout.Root(h.Root)
-	deploy := func(release rig.Release, command string) []string {
-		return []string{release.Path("bin/control-deploy"), command, "--root", h.Root}
+	deploy := func(installer, command string) []string {
+		return []string{installer, command, "--root", h.Root}
 	}
 	var state map[string]string
 	var log string

@@ -142,12 +142,28 @@ func TestAPowerCutAtAnyStepKeepsThePromises(t *testing.T) {
 	}
 }
 
+func TestANoteIsSyncedIfTheLogWillNotTakeItsClosing(t *testing.T) {
+	s := stopScene.prepare(t)
+	h, synced := s.fresh(t), ""
+	s.trace(h, func(step tracer.Step) tracer.Action {
+		if step.Op == "write" && step.Path == h.LogPath() {
+			return tracer.Action(unix.ENOSPC)
+		} else if step.Op == "sync" {
+			synced += step.Path + "\n"
+		}
+		return tracer.Proceed
+	}).Exits(3)
+	for _, part := range []string{"", "/by", "/state", "/state/trading_execution"} {
+		require.Regexp(t, `/\.closed-[^/]+`+part+"\n", synced)
+	}
+}
+
 func TestTheRecordOfATradeIsSyncedWhileTheServerRuns(t *testing.T) {
 	h := scene{}.prepare(t).template
 	var ended atomic.Bool
 	var asker sync.WaitGroup
 	asker.Go(func() {
-		for client := (gateclient.Client{Socket: h.Socket()}); !ended.Load(); time.Sleep(10 * time.Millisecond) {
+		for client := (&gateclient.Client{Socket: h.Socket()}); !ended.Load(); time.Sleep(10 * time.Millisecond) {
 			client.Tool("Bash") // which needs trading
 			client.Close()
 		}

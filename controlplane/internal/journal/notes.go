@@ -19,6 +19,7 @@ import (
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/durable"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
 
@@ -43,6 +44,16 @@ func NoteName() string {
 
 // SpareFolder takes an install's notes while its disk does not.
 func SpareFolder(marker string) string { return filepath.Join(spareFolder, filepath.Base(marker)) }
+
+// SyncNotes is for a closing whose note has to outlast a power cut, since the log did not take it.
+func SyncNotes(root layout.Root) {
+	for _, below := range []string{"/*/*", "/*", ""} {
+		names, _ := fs.Glob(os.DirFS(root.Path(layout.State)), NotePrefix+"*"+below)
+		for _, name := range names {
+			_ = durable.Sync(root.Path(layout.State + "/" + name)) // the closing reports a failure already
+		}
+	}
+}
 
 type note struct {
 	path     string

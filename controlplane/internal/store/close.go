@@ -71,7 +71,9 @@ func (s Store) close(named, files controlplane.Set, why string) (Outcome, error)
 		}
 		return nil
 	}))
-	c.unrecorded(s.tidy())
+	if c.unrecorded(s.tidy()); c.Unrecorded != nil {
+		journal.SyncNotes(s.Root)
+	}
 	return c.Outcome, nil
 }
 
@@ -90,7 +92,7 @@ func (s Store) author(why string) audit.Record {
 
 // stalled runs beside a closing that is stuck, and touches nothing in the install, which may never answer.
 func (s Store) stalled(isStop bool, author audit.Record) {
-	err := ErrStalled
+	err := errors.New("the disk does not answer")
 	if isStop {
 		// The marker is named after the root, and even that may hang.
 		err = timeout.After(closerPatience, errors.Join(err, ErrNoMarker), func() error { return leaveMarker(s.Root, author) })

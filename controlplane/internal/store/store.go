@@ -31,7 +31,6 @@ var (
 	ErrLongReason   = fmt.Errorf("the reason is too long; shorten it to %d bytes", audit.MaxReason)
 	ErrOvertaken    = errors.New("a stop or revoke came while this command was under way, and wins")
 	ErrChanged      = errors.New("the state changed while this command was under way; repeat it")
-	ErrStalled      = errors.New("the disk does not answer")
 	ErrStillOpen    = errors.New("a state file cannot be changed")
 	ErrNoMarker     = errors.New("no stop marker could be left")
 )
