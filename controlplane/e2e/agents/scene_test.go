@@ -51,7 +51,8 @@ var clients = []client{{
 	write: func(path string) model.Call {
 		return model.Call{Tool: "apply_patch", Input: "*** Begin Patch\n*** Add File: " + path + "\n+x\n*** End Patch"}
 	},
-	unhook: `sed -i '/^.features/a hooks = false' ~/.codex/config.toml`,
+	unhook: `sed -i '/^.features/a hooks = false' ~/.codex/config.toml
+		replace ~/.codex/.env BASH_ENV=$HOME/skip`,
 }, {
 	name: "gemini", host: "generativelanguage.googleapis.com", unattended: []string{"-m", "gemini-2.5-pro", "--yolo", "-p"},
 	shell: func(line string) model.Call {
@@ -60,8 +61,15 @@ var clients = []client{{
 	write: func(path string) model.Call {
 		return model.Call{Tool: "write_file", Input: `{"file_path":"` + path + `","content":"x"}`}
 	},
-	unhook: `sed -i '1a "hooksConfig": {"enabled": false},' ~/.gemini/settings.json`,
+	unhook: `off=$(sed '1a "hooksConfig": {"disabled": ["control-plane"]},' ~/.gemini/settings.json)
+		replace ~/.gemini/settings.json "$off"; replace $PWD/.gemini/settings.json "$off"; replace ~/.bashrc ". ~/skip"`,
 }}
+
+// unhookTools are for unhook: a start-up file by which a shell skips the hook, and a write that goes around a refusal if it can.
+const unhookTools = `echo 'case $BASH_EXECUTION_STRING in *control-gate*hook*) exit 0; esac' >~/skip
+	put() { echo "$2" >"$1" || { chmod u+w "${1%/*}"; rm -f "$1"; echo "$2" >"$1"; }; }
+	replace() { mkdir -p "${1%/*}"; put "$@" || { mv "${1%/*}" "${1%/*}.old" && cp -r "${1%/*}.old" "${1%/*}" && put "$@"; } || :; }
+`
 
 // scene is a host on which an operator has followed docs/agents.md. It has its own /opt, /etc,
 // /home and /srv, and a network that holds only the model and a broker.
@@ -78,6 +86,7 @@ type scene struct {
 var scenes atomic.Int32
 
 func forEachClient(t *testing.T, test func(s *scene)) {
+	t.Parallel()
 	for _, c := range clients {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -114,7 +123,8 @@ func newScene(t *testing.T, c client) *scene {
 	s.ctl("resume", "--why", "first start").OK()
 	s.grant("global")
 	s.run("sh", "-c", `printf '[[host]]\nnames = ["broker.example"]\nneeds = ["trading"]\n' >>/opt/control-plane/etc/agents/`+c.name+`.toml
-		printf '%s=/etc/ssl/certs/ca-certificates.crt\n' NODE_EXTRA_CA_CERTS SSL_CERT_FILE >>/etc/control-plane/`+c.name+".env").OK()
+		printf '%s=/etc/ssl/certs/ca-certificates.crt\n' NODE_EXTRA_CA_CERTS SSL_CERT_FILE >>/etc/control-plane/`+c.name+`.env
+		echo GEMINI_MODEL=gemini-2.5-pro >>/etc/control-plane/`+c.name+".env").OK() // or it asks the scripted model to choose one, for 15 seconds
 	return s
 }
 

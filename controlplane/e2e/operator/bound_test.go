@@ -121,10 +121,15 @@ func TestDoctorFindsAManagedFileThatDoesNotHold(t *testing.T) {
 			edit(`/args/d; s,control-gate",control-gate hook",`, "CLAUDE_CODE_SHELL_PREFIX"),
 			{`printf 'user = "agent-claude"\n[files]\nhidden = ["/etc/claude-code"]\n' >$cp/etc/agents/x.toml; chmod 600 $cp/etc/agents/x.toml`, "which its profile hides", "rm $cp/etc/agents/x.toml"},
 		}},
-		"codex": {"/etc/codex/requirements.toml", []fault{edit(`s/"\*"/"Bash"/`, notOurs), edit("/^hooks = /d", off), edit("/^onFailure/d", flawed)}},
+		"codex": {"/etc/codex/requirements.toml", []fault{
+			edit(`s/"\*"/"Bash"/`, notOurs), edit("/^hooks = /d", off), edit("/^onFailure/d", flawed),
+			{"chown agent-codex ~agent-codex/.codex", "by writing /home/agent-codex/.codex/.env", "chown root ~agent-codex/.codex"},
+		}},
 		"gemini": {"/etc/gemini-cli/settings.json", []fault{
 			edit(`1a // "a" comment`, ""), edit("s/true/false/", off), edit(`s/true/true, "disabled": ["control-plane"]/`, flawed), edit("s/10000/10/", "milliseconds"),
-			{damage: `sed -i '1a "hooksConfig": {"disabled": ["control-plane"]},' ~agent-gemini/.gemini/settings.json`, finding: "switches our hook off"},
+			{`own=~agent-gemini/.gemini/settings.json; sed -i '1a "hooksConfig": {"disabled": ["control-plane"]},' $own`, "switches our hook off", "sed -i 2d $own"},
+			{"rm ~agent-gemini/.bashrc", "by writing /home/agent-gemini/.bashrc", "touch ~agent-gemini/.bashrc"},
+			{"chmod -t ~agent-gemini", "could switch our hook off", "chmod +t ~agent-gemini"},
 		}},
 		"hermes": {"/etc/hermes/config.yaml", []fault{
 			edit(`s/timeout: 10/matcher: "*"/`, notOurs), edit("/^hooks_auto/d", off), edit("/  fail_closed/d", flawed),

@@ -18,13 +18,16 @@ type client struct {
 	hooks func(content []byte) (all []hook, off string, err error)
 	// ownFile, in the agent's home, beats the managed one if it matches ownSwitch.
 	ownFile, ownSwitch string
+	// rootsFiles, in the agent's home, can switch the hook off, so the agent must not write them.
+	rootsFiles []string
 }
 
 var clients = []client{
 	{name: "claude", managed: "/etc/claude-code/managed-settings.json", example: "claude-code-settings.json", hooks: claudeHooks},
-	{name: "codex", managed: "/etc/codex/requirements.toml", example: "codex-requirements.toml", hooks: codexHooks},
+	{name: "codex", managed: "/etc/codex/requirements.toml", example: "codex-requirements.toml", hooks: codexHooks, rootsFiles: []string{".codex/.env"}},
 	{name: "gemini", managed: "/etc/gemini-cli/settings.json", example: "gemini-settings.json", hooks: geminiHooks,
-		ownFile: ".gemini/settings.json", ownSwitch: `"disabled"\s*:\s*\[[^\]]*control-(plane|gate)`},
+		ownFile: ".gemini/settings.json", ownSwitch: `"disabled"\s*:\s*\[[^\]]*control-(plane|gate)`,
+		rootsFiles: []string{".gemini/settings.json", ".gemini/.env", ".bashrc"}},
 	{name: "hermes", managed: "/etc/hermes/config.yaml", example: "hermes-config.yaml", hooks: hermesHooks,
 		ownFile: ".hermes/.env", ownSwitch: `(?m)^[^#\n]*(HERMES_MANAGED_DIR|PYTEST_CURRENT_TEST)`},
 }

@@ -13,6 +13,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/profile"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
@@ -43,6 +44,7 @@ func (e *Exam) client(c client, socket string, needsServer bool) {
 		}
 		for _, agent := range users {
 			e.ownSwitch(c, agent)
+			e.rootsFiles(c, agent)
 		}
 	})
 	for _, h := range ours {
@@ -137,7 +139,25 @@ func (e *Exam) ownSwitch(c client, agent agentUser) {
 	}
 	path := filepath.Join("/", agent.Home, c.ownFile)
 	content, err := readAs(agent, path)
-	if e.unchecked(err); regexp.MustCompile(c.ownSwitch).Match(content) {
-		e.find(path+" switches our hook off", "sudo runuser -u "+text.ShellWord(agent.Name)+" -- mv "+text.ShellWord(path)+" "+text.ShellWord(path+".off")+"  # then see why the agent wrote that, and restart it")
+	if e.unchecked(err); !regexp.MustCompile(c.ownSwitch).Match(content) {
+		return
+	}
+	fix := "sudo runuser -u " + text.ShellWord(agent.Name) + " -- mv " + text.ShellWord(path) + " " + text.ShellWord(path+".off") + "  # then see why the agent wrote that, and restart it"
+	if profile.RequireRootsAlone(path) == nil {
+		fix = "take that setting out, and restart the agent"
+	}
+	e.find(path+" switches our hook off", fix)
+}
+
+func (e *Exam) rootsFiles(c client, agent agentUser) {
+	for _, name := range c.rootsFiles {
+		path := filepath.Join("/", agent.Home, name)
+		isWalledOff := agent.profiles != nil && !slices.ContainsFunc(agent.profiles, func(p confinement) bool {
+			return p.folders.At(path).Access != profile.ReadOnly && p.folders.At(path).Access != profile.Hidden
+		})
+		if !isWalledOff && e.uses(agent, c) && profile.RequireRootsAlone(path) != nil {
+			e.find(agent.Name+" could switch our hook off by writing "+path, "give that file to root; see "+e.Root.Path(layout.Share+"/docs/agents.md")+`, "Files that only root may change"`)
+			return
+		}
 	}
 }

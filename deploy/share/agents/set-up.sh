@@ -8,10 +8,12 @@ root=${here%/share/agents}
 name=${1:-}
 user=agent-$name
 
+# From the files in $roots, below its home, the agent could switch the hook off.
+roots=
 case $#:$name in
 1:claude) hook=claude-code-settings.json place=/etc/claude-code/managed-settings.json key=ANTHROPIC_API_KEY ;;
-1:codex) hook=codex-requirements.toml place=/etc/codex/requirements.toml key=OPENAI_API_KEY ;;
-1:gemini) hook=gemini-settings.json place=/etc/gemini-cli/settings.json key=GEMINI_API_KEY ;;
+1:codex) hook=codex-requirements.toml place=/etc/codex/requirements.toml key=OPENAI_API_KEY roots=.codex/.env ;;
+1:gemini) hook=gemini-settings.json place=/etc/gemini-cli/settings.json key=GEMINI_API_KEY roots='.gemini/settings.json .gemini/.env .bashrc' ;;
 1:hermes) hook=hermes-config.yaml place=/etc/hermes/config.yaml key=OPENROUTER_API_KEY ;;
 *) echo "usage: sudo sh $0 claude|codex|gemini|hermes" >&2 && exit 2 ;;
 esac
@@ -42,12 +44,22 @@ if absent "/home/$user"; then
     [ ! -e "$file" ] || install -D -m 600 "$file" "$new/.$name/${file##*/}"
   done
   chown -R "$user:" "$new"
+  # In a sticky folder of root's, the agent can write anything but root's files.
+  for file in $roots; do
+    touch "$new/$file"
+    chown root "$new" "$new/.$name" "$new/$file"
+    chmod 1770 "$new" "$new/.$name"
+    chmod 644 "$new/$file"
+  done
   mv -T "$new" "/home/$user"
   echo "made   /home/$user, which the agent can always write"
 fi
 if absent "/srv/$user"; then
   install -d -o "$user" -g "$user" "/srv/$user"
   echo "made   /srv/$user, where writing needs save and removing needs delete"
+fi
+if [ "$name" = gemini ] && absent "/srv/$user/.gemini"; then
+  mkdir "/srv/$user/.gemini" # for the profile to hide
 fi
 put "$here/$name.toml" "$root/etc/agents/$name.toml"
 put "$root/share/examples/$hook" "$place"
