@@ -7,9 +7,11 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
@@ -93,22 +95,38 @@ func TestStoppedMeansStopped_AHundredAgents(t *testing.T) {
 	require.NotContains(t, s.Ctl("stop").OK(), "5000")
 }
 
-// A process that is frozen by version 1 of cgroups outlasts SIGKILL, as one on a hung disk does.
+// hungDisk answers no lookup until it is released. Once a FUSE server has read a request, not even SIGKILL ends the wait.
+type hungDisk struct {
+	fuse.RawFileSystem
+	asked, released chan struct{}
+}
+
+func (d hungDisk) Lookup(<-chan struct{}, *fuse.InHeader, string, *fuse.EntryOut) fuse.Status {
+	d.asked <- struct{}{}
+	<-d.released
+	return fuse.ENOENT
+}
+
 func TestStoppedMeansStopped_WhatIsLeftIsNamed(t *testing.T) {
-	s := granted(t)
-	if _, err := os.Stat("/sys/fs/cgroup/freezer"); err != nil {
-		t.Skip("needs the freezer of cgroups version 1, which alone makes a process outlast SIGKILL at will")
-	}
-	freezer, a := newCgroup(t, "freezer"), startAgent(t, onHost(s), idles)
+	rig.NeedRoot(t)
+	s, folder := granted(t), rig.TempDir(t)
+	disk := hungDisk{fuse.NewDefaultRawFileSystem(), make(chan struct{}, 1), make(chan struct{})}
+	server, err := fuse.NewServer(disk, folder, &fuse.MountOptions{DirectMountStrict: true, AllowOther: true})
+	require.NoError(t, err)
+	go server.Serve()
+	release := sync.OnceFunc(func() { close(disk.released) })
+	defer func() {
+		release()
+		require.NoError(t, unix.Unmount(folder, unix.MNT_DETACH))
+	}()
+
+	a := startAgent(t, onHost(s), `exec 9>"$1"; echo started; exec cat `+folder+"/file")
+	rig.Until(t, "the request", func() bool { return len(disk.asked) > 0 })
 	command := strconv.Itoa(childOf(t, a.supervisor()))
-	freezer.set("cgroup.procs", command)
-	freezer.set("freezer.state", "FROZEN")
-	defer freezer.set("freezer.state", "THAWED")
-	rig.Until(t, "the freeze", func() bool { return rig.Read(t, freezer.path+"/freezer.state") == "FROZEN\n" })
-	s.Ctl("stop").Exits(3, rig.Agent+": "+command+" (")
+	s.Ctl("stop").Exits(3, rig.Agent+": "+command+" (cat)")
 	s.RequireOpen()
 	require.True(t, a.alive())
-	freezer.set("freezer.state", "THAWED")
+	release()
 	s.requireStopped(a)
 }
 
