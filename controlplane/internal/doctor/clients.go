@@ -47,7 +47,7 @@ type hook struct {
 
 // call is the program and the socket of a hook that runs control-gate hook, and nothing that could hide its answer.
 func (h hook) call() (program, socket string) {
-	const line = `(/\S*/control-gate) +hook(?: +--socket[ =](\S+))?(?: +\|\| +exit 2)?`
+	const line = `(/\S*/control-gate) +hook(?: +--socket[ =]([\w./@-]+))?(?: +\|\| +exit 2)?`
 	whole := strings.TrimSpace(strings.Join(append([]string{h.Command}, h.Args...), " "))
 	if found := regexp.MustCompile(`^(?:(?:/usr)?/bin/(?:ba)?sh +-c +)?` + line + `$`).FindStringSubmatch(strings.NewReplacer(`"`, "", "'", "").Replace(whole)); found != nil {
 		return found[1], found[2]

@@ -109,6 +109,12 @@ func (e *Exam) managedFile(path, example string, users []agentUser) (content []b
 func (e *Exam) ourHooks(c client, content []byte) []hook {
 	all, off, err := c.hooks(content)
 	ours := slices.DeleteFunc(all, func(h hook) bool { program, _ := h.call(); return !e.isOurProgram(program) })
+	for n, h := range ours {
+		program, _ := h.call()
+		if err := profile.RequireRootsAlone(program); err != nil {
+			ours[n].flaw = "not only root can replace its program: " + err.Error()
+		}
+	}
 	switch fix := e.restore(c.managed, c.example); {
 	case err != nil:
 		e.find(c.managed+" is broken: "+text.Cut(err.Error(), 300), fix)
