@@ -55,7 +55,11 @@ func inGit(name string) bool { return strings.HasPrefix(name, "/.git/") }
 func (m *model) isAlwaysNew(name string) bool {
 	database, isJournal := strings.CutSuffix(name, "-journal")
 	return !m.addOnly && m.is(name, unix.S_IFREG) && (inGit(name) && filepath.Ext(name) == ".lock" ||
-		isJournal && m.begins(database, databaseHeader) && m.begins(name, journalHeader, strings.Repeat("\x00", 8)))
+		isJournal && m.begins(database, databaseHeader) && m.looksLikeAJournal(name))
+}
+
+func (m *model) looksLikeAJournal(name string) bool {
+	return m.begins(name, journalHeader, strings.Repeat("\x00", 8))
 }
 
 func (m *model) isNew(name string) bool { return m.made[m.stat(name).Ino] || m.isAlwaysNew(name) }
@@ -88,7 +92,7 @@ func (m *model) judge(c Call) (row string, needs need) {
 	case c.Verb == "rename" && m.isNew(c.To):
 		return "replace a new file", need{save: true}
 	case c.Verb == "rename" && m.isNew(c.Path):
-		return "replace an old file", need{save: true, remove: m.addOnly}
+		return "replace an old file", need{save: true, remove: m.addOnly || strings.HasSuffix(c.To, "-journal") && m.looksLikeAJournal(c.Path)}
 	case c.Verb == "rename":
 		return "rename an old file over an old file", need{save: true, remove: true}
 	case c.Verb == "allocate", c.Verb == "write" && (c.Flags&unix.O_APPEND != 0 || c.At >= m.stat(c.Path).Size):
@@ -98,7 +102,8 @@ func (m *model) judge(c Call) (row string, needs need) {
 	case m.isNew(c.Path):
 		return "change a new file", need{save: true}
 	}
-	return "change an old file by " + c.Verb, need{save: true, remove: m.addOnly}
+	forges := strings.HasSuffix(c.Path, "-journal") && !m.looksLikeAJournal(c.Path) && c.Verb != "chmod" && c.Verb != "touch" && c.At < 8
+	return "change an old file by " + c.Verb, need{save: true, remove: m.addOnly || forges}
 }
 
 func (m *model) apply(c Call) (out Outcome, err error) {

@@ -49,6 +49,29 @@ func TestAFileThatReplacesAnOldOneIsOld(t *testing.T) {
 	s.ok(Call{Verb: "remove", Path: s.guarded + "/new"})
 }
 
+func TestAnOldFileCannotBeMadeToPassForSQLites(t *testing.T) {
+	t.Parallel()
+	s := newScene(t).start()
+	s.gates(true, false)
+	for _, name := range []string{"/trading-journal", "/trading-wal", "/trading-shm"} {
+		diary := s.plant(s.guarded+name, "dear diary")
+		s.sh(s.guarded, "touch trading empty unreadable; chmod 200 unreadable; echo dear reader >edited")
+		for _, c := range []Call{
+			{Verb: "truncate", Path: name}, {Verb: "nothing", Path: name, Flags: unix.O_WRONLY | unix.O_TRUNC}, {Verb: "punch", Path: name, Flags: unix.O_WRONLY},
+			{Verb: "write", Path: name, Flags: unix.O_WRONLY, Text: "\x00", At: 7},
+			{Verb: "rename", Path: "/empty", To: name}, {Verb: "rename", Path: "/unreadable", To: name}, {Verb: "remove", Path: name},
+		} {
+			s.fails(unix.EPERM, c.in(s.guarded))
+		}
+		s.ok(Call{Verb: "write", Path: diary, Flags: unix.O_WRONLY, Text: "RY!", At: 8})
+		require.Equal(t, "dear diaRY!", rig.Read(t, diary))
+		s.ok(Call{Verb: "rename", Path: s.guarded + "/edited", To: diary})
+		s.fails(unix.EPERM, Call{Verb: "truncate", Path: diary})
+	}
+	s.gates(true, true)
+	s.ok(Call{Verb: "truncate", Path: s.guarded + "/trading-journal"})
+}
+
 func TestAppendingOpensNoWayToOverwrite(t *testing.T) {
 	t.Parallel()
 	s := newScene(t).start()

@@ -1,12 +1,10 @@
 package folders
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -99,22 +97,15 @@ func TestLocksHoldBetweenBothSides(t *testing.T) {
 	}
 }
 
-func TestAFileThatIsReplacedAgainAndAgainAlwaysOpens(t *testing.T) {
+func TestALockRenewsWhatAnotherOpeningReads(t *testing.T) {
 	t.Parallel()
 	s := newScene(t).start()
-	rig.Write(t, s.guarded+"/quote", "x\n")
-	done := make(chan struct{})
-	var host sync.WaitGroup
-	host.Go(func() {
-		for {
-			select {
-			case <-done:
-				return
-			default:
-				_ = errors.Join(os.WriteFile(s.guarded+"/next", []byte("x\n"), 0o644), os.Rename(s.guarded+"/next", s.guarded+"/quote"))
-			}
-		}
-	})
-	defer func() { close(done); host.Wait() }()
-	s.sh(s.guarded, `n=0; while [ $((n+=1)) -le 1000 ]; do read -r line <quote; [ "$line" = x ]; done`)
+	path, times := s.plant(s.guarded+"/file", "before"), []unix.Timespec{{Sec: 1}, {Sec: 1}}
+	require.NoError(t, unix.UtimesNano(path, times))
+	locker := s.ok(Call{Verb: "open", Path: path, Flags: unix.O_RDWR}).FD
+	read := Call{Verb: "pread", FD: s.ok(Call{Verb: "open", Path: path}).FD}
+	require.Equal(t, "before", s.ok(read).Text)
+	require.NoError(t, unix.UtimesNano(s.plant(path, "BEFORE"), times))
+	s.ok(Call{Verb: "lock", FD: locker, At: unix.F_SETLK})
+	require.Equal(t, "BEFORE", s.ok(read).Text)
 }

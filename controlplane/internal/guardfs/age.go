@@ -3,6 +3,7 @@ package guardfs
 import (
 	"bytes"
 	"encoding/binary"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -62,25 +63,52 @@ func cutSQLiteSuffix(name string) (database, suffix string) {
 	return name, ""
 }
 
-// belongsToSQLite looks at both files, since "trading-journal" may well be somebody's diary.
-func (n *named) belongsToSQLite() bool {
-	database, suffix := cutSQLiteSuffix(n.name)
-	return suffix != "" && begins(n.folder, database, []byte("SQLite format 3\x00")) && begins(n.folder, n.name, sqliteHeaders[suffix], make([]byte, 8))
+// headerSize is the most of a file that tells whether it is SQLite's.
+const headerSize = 8
+
+func mayForge(name string, offset uint64) bool {
+	_, suffix := cutSQLiteSuffix(name)
+	return suffix != "" && offset < headerSize
 }
 
-// begins also takes a file that ends before the header does.
-func begins(folder int, name string, headers ...[]byte) bool {
-	if st, err := statAt(folder, name); err != nil || st.kind() != unix.S_IFREG {
-		return false
+// belongsToSQLite looks at both files, since "trading-journal" may well be somebody's diary.
+func (n *named) belongsToSQLite() bool {
+	database, _ := cutSQLiteSuffix(n.name)
+	return passesAs(n.name, n.folder, n.name) == yes && begins(n.folder, database, []byte("SQLite format 3\x00")) == yes
+}
+
+type answer int
+
+const (
+	unknown answer = iota
+	no
+	yes
+)
+
+// passesAs tells whether a file would begin as SQLite's do, if it had the first name.
+func passesAs(sqlites string, fd int, name string) answer {
+	if _, suffix := cutSQLiteSuffix(sqlites); suffix != "" {
+		return begins(fd, name, sqliteHeaders[suffix], make([]byte, headerSize))
 	}
-	fd, err := unix.Openat(folder, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	return no
+}
+
+// begins also takes a file that ends before the header does. Without a name, it looks at the descriptor's own file.
+func begins(fd int, name string, headers ...[]byte) answer {
+	if st, err := statAt(fd, name); err == nil && st.kind() != unix.S_IFREG {
+		return no
+	}
+	file, err := unix.Open(path.Join(procPath(fd), name), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return false
+		return unknown
 	}
-	defer closeFD(fd)
+	defer closeFD(file)
 	var start [16]byte
-	size, err := unix.Read(fd, start[:])
-	return err == nil && slices.ContainsFunc(headers, func(header []byte) bool {
-		return bytes.HasPrefix(header, start[:min(size, len(header))])
-	})
+	size, err := unix.Read(file, start[:])
+	if err != nil {
+		return unknown
+	} else if slices.ContainsFunc(headers, func(header []byte) bool { return bytes.HasPrefix(header, start[:min(size, len(header))]) }) {
+		return yes
+	}
+	return no
 }

@@ -6,10 +6,7 @@ import (
 )
 
 func (s *server) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return s.with(in.NodeId, func(f *file) (err error) {
-		if number, open := in.GetFh(); open && f.borrowed {
-			f.fd = s.handles[number].fd
-		}
+	change := func(f *file) (err error) {
 		if err = s.setAttributes(f, in); err != nil {
 			return err
 		}
@@ -17,7 +14,13 @@ func (s *server) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOu
 		s.describe(f.node, &f.stat, &out.Attr)
 		out.SetTimeout(cacheFor)
 		return err
-	})
+	}
+	if number, open := in.GetFh(); open {
+		return s.handles[number].with(change)
+	} else if _, truncates := in.GetSize(); truncates {
+		return s.withFound(in.NodeId, in.Pid, change)
+	}
+	return s.with(in.NodeId, change)
 }
 
 func (s *server) setAttributes(f *file, in *fuse.SetAttrIn) error {
@@ -60,8 +63,8 @@ func (s *server) setAttributes(f *file, in *fuse.SetAttrIn) error {
 }
 
 func chmod(f *file, mode uint32) error {
-	if f.borrowed {
-		return unix.Fchmod(f.fd, mode)
+	if unix.Fchmod(f.fd, mode) == nil { // it need not be open
+		return nil
 	}
 	return unix.Chmod(procPath(f.fd), mode)
 }
@@ -70,7 +73,7 @@ func (s *server) truncate(f *file, size int64) error {
 	if index := f.walIndex(); index != nil {
 		return index.truncate(size)
 	}
-	if err := s.allow("truncate", f.place(), s.toChange(&f.stat)); err != nil {
+	if err := s.allow("truncate", f.place(), s.toOverwrite(f, uint64(size))); err != nil {
 		return err
 	}
 	if unix.Ftruncate(f.fd, size) == nil { // it need not be open for writing

@@ -2,7 +2,6 @@ package guardfs
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -47,7 +46,7 @@ func (s *server) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32
 		return 0, fuse.ToStatus(err)
 	}
 	h.cached = 0
-	if id, read := h.id, slices.ContainsFunc(h.open.handles, (*handle).readsCache); read || in.Flags&unix.O_DSYNC != 0 {
+	if id, read := h.id, h.open.readsCache(); read || in.Flags&unix.O_DSYNC != 0 {
 		s.stepAside()
 		if read {
 			s.expire(id, offset, int64(size)) // older kernels do not
@@ -72,14 +71,15 @@ func (s *server) allowWriting(h *handle, in *fuse.WriteIn) (flags int, err error
 		h.flags ^= unix.O_APPEND
 	}
 	needs, leavesGap := save, false
-	if s.AddOnly && h.flags&unix.O_APPEND == 0 {
+	if h.flags&unix.O_APPEND == 0 && (s.AddOnly || mayForge(h.name, in.Offset)) {
 		st, err := statAt(h.fd, "")
 		if err != nil {
 			return 0, err
 		}
 		switch {
 		case in.Offset < st.Size:
-			needs = s.toChange(&st)
+			needs = s.toOverwrite(&file{node: h.node, stat: st, fd: h.fd}, in.Offset)
+		case !s.AddOnly:
 		case in.Offset == st.Size:
 			flags = unix.RWF_APPEND
 		case s.toChange(&st) != save:
@@ -94,13 +94,13 @@ func (s *server) allowWriting(h *handle, in *fuse.WriteIn) (flags int, err error
 
 func (s *server) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
 	h := s.handles[in.Fh]
-	return s.with(in.NodeId, func(f *file) error {
+	return h.with(func(f *file) error {
 		if h.walIndex() != nil {
 			return unix.EOPNOTSUPP
 		}
 		verb, needs := "allocate", save
 		if in.Mode&^unix.FALLOC_FL_KEEP_SIZE != 0 {
-			verb, needs = "punch", s.toChange(&f.stat)
+			verb, needs = "punch", s.toOverwrite(f, in.Offset)
 		}
 		if err := s.allow(verb, h.place(), needs); err != nil {
 			return err

@@ -1,7 +1,6 @@
 package guardfs
 
 import (
-	"errors"
 	"slices"
 	"strings"
 
@@ -24,25 +23,20 @@ type handle struct {
 
 // openFile is what a node has while it is open.
 type openFile struct {
-	handles []*handle
-	lockers map[uint64]*locker
-	index   *walIndex
+	handles   []*handle
+	lockers   map[uint64]*locker
+	index     *walIndex
+	toldStale []uint32 // threads
 }
 
 // readsCache holds for handles that cannot write. All others bypass the kernel's cache, which makes
 // it refuse a shared mapping: a store into one would land later, with no decision.
 func (h *handle) readsCache() bool { return h.flags&unix.O_ACCMODE == unix.O_RDONLY }
 
+func (o *openFile) readsCache() bool { return slices.ContainsFunc(o.handles, (*handle).readsCache) }
+
 func (s *server) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	flags := int(in.Flags & passedFlags)
-	f, err := s.byName(in.NodeId, flags)
-	if errors.Is(err, unix.ESTALE) && f.node != nil && f.open != nil { // as through /proc/self/fd
-		if f, err = s.reach(in.NodeId); err == nil {
-			f.fd, err = reopen(f.fd, flags)
-		}
-	} else if errors.Is(err, unix.ESTALE) && in.Flags&(unix.O_ACCMODE|unix.O_TRUNC) == unix.O_RDONLY {
-		f, err = s.replaced(in.NodeId, flags)
-	}
+	f, err := s.find(in.NodeId, in.Pid, int(in.Flags&passedFlags))
 	if err != nil {
 		return fuse.ToStatus(err)
 	}

@@ -103,7 +103,7 @@ func (s *server) lock(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {
 		}
 	case err == nil && in.Lk.Typ != unix.F_UNLCK && h.walIndex() == nil:
 		st, _ := statAt(h.fd, "")
-		if h.readsCache() && !h.cacheHolds(&st) {
+		if h.open.readsCache() && !h.cacheHolds(&st) {
 			s.stepAside()
 			s.expire(in.NodeId, 0, 0)
 		} else if h.described != st.version() {

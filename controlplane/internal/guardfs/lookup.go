@@ -17,15 +17,19 @@ func (s *server) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *
 	if err != nil || s.nodes.get(at.parent).isNested() {
 		return fuse.ToStatus(cmp.Or(err, error(unix.EACCES)))
 	}
+	look := statAt
+	if s.replaced.watched[at] {
+		look = s.replaced.keep
+	}
+	st, err := look(s.root, folder+"/"+name)
 	// Most lookups find what they found before, and then the folder cannot have moved.
-	st, err := s.recent.statAt(s.root, folder+"/"+name)
 	if known := s.nodes.byID[st.id()]; (known == nil || known.place() != at) && s.nodes.get(at.parent).pin == nil {
 		if above, err := statAt(s.root, folder); err != nil || above.id() != at.parent {
 			return fuse.ToStatus(staleIfGone(cmp.Or(err, error(unix.ESTALE))))
 		}
 	}
 	if errors.Is(err, unix.ENOENT) {
-		believeName(name, out) // with no node, as a name that is free
+		s.believe(at, out) // with no node, as a name that is free
 		return fuse.OK
 	} else if err == nil {
 		err = s.found(at, &st, out)
@@ -61,12 +65,12 @@ func (s *server) enter(n *node, st *stat, out *fuse.EntryOut) {
 	out.NodeId, out.Generation = n.id, uint64(n.generation)
 	s.describe(n, st, &out.Attr)
 	out.SetAttrTimeout(cacheFor)
-	believeName(n.name, out)
+	s.believe(n.place(), out)
 }
 
-// believeName leaves out SQLite's files: to miss a journal of the host's would corrupt the database.
-func believeName(name string, out *fuse.EntryOut) {
-	if _, suffix := cutSQLiteSuffix(name); suffix == "" {
+// believe lets the kernel cache a name. It leaves out SQLite's files: to miss a journal of the host's would corrupt the database.
+func (s *server) believe(at place, out *fuse.EntryOut) {
+	if _, suffix := cutSQLiteSuffix(at.name); suffix == "" && !s.replaced.watched[at] {
 		out.SetEntryTimeout(cacheFor)
 	}
 }
@@ -77,7 +81,7 @@ func (s *server) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOu
 		s.describe(n, s.statPinned(n), &out.Attr)
 		return fuse.OK
 	}
-	return s.reading(in.NodeId, func(f *file) error {
+	return s.with(in.NodeId, func(f *file) error {
 		s.describe(f.node, &f.stat, &out.Attr)
 		return nil
 	})
@@ -85,7 +89,7 @@ func (s *server) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOu
 
 // Access answers for the file's mode alone. A gate may be open by the time of the write.
 func (s *server) Access(_ <-chan struct{}, in *fuse.AccessIn) fuse.Status {
-	return s.reading(in.NodeId, func(f *file) error { return access(f.fd, in.Mask) })
+	return s.with(in.NodeId, func(f *file) error { return access(f.fd, in.Mask) })
 }
 
 func access(fd int, mask uint32) error {
@@ -93,7 +97,7 @@ func access(fd int, mask uint32) error {
 }
 
 func (s *server) Readlink(_ <-chan struct{}, in *fuse.InHeader) (target []byte, status fuse.Status) {
-	status = s.reading(in.NodeId, func(f *file) error {
+	status = s.with(in.NodeId, func(f *file) error {
 		buffer := make([]byte, unix.PathMax)
 		size, err := unix.Readlinkat(f.fd, "", buffer)
 		target = buffer[:max(size, 0)]

@@ -27,7 +27,7 @@ var spareBuffers = sync.Pool{New: func() any { return new(buffers) }}
 
 func (s *server) connect() error {
 	s.protocol = fuse.NewProtocolServer(s, &fuse.MountOptions{
-		MaxWrite: maxTransfer, MaxBackground: 64, EnableLocks: true, EnableSymlinkCaching: true,
+		MaxWrite: maxTransfer, MaxBackground: 64, EnableLocks: true,
 		ExtraCapabilities:    fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2,
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH, // the kernel would write without asking
 		Logger:               log.New(io.Discard, "", 0),
@@ -64,6 +64,9 @@ func (s *server) receive(request []byte) (int, error) {
 	// Lingering is in vain while the agent is slow or needs this very CPU. Then it is tried only now and again.
 	lingers := s.misses < maxMisses || s.progress.Load()%64 == 0
 	for tries := 0; ; tries++ {
+		if s.replaced.watched != nil && time.Now().After(s.replaced.until) {
+			s.replaced.drop()
+		}
 		size, err := unix.Read(s.device, request)
 		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) {
 			if slept {
@@ -74,10 +77,19 @@ func (s *server) receive(request []byte) (int, error) {
 			return size, err
 		}
 		if !lingers || time.Since(began) > linger {
-			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(s.device), Events: unix.POLLIN}}, -1)
+			s.sleep()
 			slept = true
 		}
 	}
+}
+
+// sleep waits for a request, or until the kept files can go.
+func (s *server) sleep() {
+	timeout := -1
+	if s.replaced.watched != nil {
+		timeout = int(cacheFor.Milliseconds())
+	}
+	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(s.device), Events: unix.POLLIN}}, timeout)
 }
 
 // stepAside passes the turn on, for a request that may wait for long. From then on that request

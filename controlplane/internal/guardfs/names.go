@@ -40,7 +40,7 @@ func (s *server) createClosed(at place, out *fuse.EntryOut, maker func(folder in
 		if err := maker(folder); err != nil {
 			return -1, err
 		}
-		return unix.Openat(folder, at.name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		return openPath(folder, at.name)
 	})
 	if err == nil {
 		f.close()
@@ -53,11 +53,30 @@ func (s *server) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *
 		return unix.Openat(folder, name, int(in.Flags&passedFlags)|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, in.Mode&^setID)
 	})
 	if errors.Is(err, unix.EEXIST) && in.Flags&unix.O_EXCL == 0 {
-		err = unix.ESTALE // the host was first, so the kernel is to look again and open that file
+		return s.openInstead(in, name, out)
 	} else if err == nil {
 		err = s.hand(&f, in.Flags, &out.OpenOut)
 	}
 	return fuse.ToStatus(err)
+}
+
+// openInstead is for a name that the host has taken since the kernel found it free.
+func (s *server) openInstead(in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	s.replaced.watch(place{in.NodeId, name})
+	status := s.Lookup(nil, &in.InHeader, name, &out.EntryOut)
+	if !status.Ok() {
+		return status
+	} else if out.NodeId == 0 { // it is free again
+		return s.Create(nil, in, name, out)
+	}
+	status = fuse.ToStatus(unix.ESTALE) // for anything but a file, the kernel is to look again
+	if out.Attr.IsRegular() {
+		status = s.Open(nil, &fuse.OpenIn{InHeader: fuse.InHeader{NodeId: out.NodeId}, Flags: in.Flags}, &out.OpenOut)
+	}
+	if !status.Ok() {
+		s.Forget(out.NodeId, 1)
+	}
+	return status
 }
 
 func (s *server) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
@@ -74,7 +93,7 @@ func (s *server) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, _ *fuse
 
 func (s *server) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
 	to := place{in.NodeId, name}
-	return s.with(in.Oldnodeid, func(f *file) error {
+	return s.withFound(in.Oldnodeid, in.Pid, func(f *file) error {
 		if f.walIndex() != nil {
 			return unix.EBUSY
 		}
@@ -121,7 +140,7 @@ func (s *server) withName(at place, work func(*named) error) error {
 // losing runs a change by which a file loses its name.
 func (s *server) losing(n *named, change func() error) error {
 	if n.Size > 64<<20 { // whoever lets go of a large file last waits while its blocks are freed
-		if fd, err := unix.Openat(n.folder, n.name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err == nil {
+		if fd, err := openPath(n.folder, n.name); err == nil {
 			defer func() { go closeFD(fd) }()
 		}
 	}

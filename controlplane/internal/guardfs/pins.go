@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 )
 
 // pin marks a nested entry, or a folder above one. The kernel detaches the mounts below a name
@@ -46,7 +47,7 @@ func (s *server) pin() error {
 
 // statPinned never fails.
 func (s *server) statPinned(n *node) *stat {
-	if f, err := s.reach(n.id); err == nil {
+	if f, err := s.byName(n.id, unix.O_PATH); err == nil {
 		defer f.close()
 		if f.kind() == n.pin.stat.kind() {
 			return &f.stat

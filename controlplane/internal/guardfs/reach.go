@@ -1,6 +1,7 @@
 package guardfs
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -24,10 +25,9 @@ func (f *file) close() {
 // byName opens a node at its last name, and proves that this is still the same file.
 func (s *server) byName(id uint64, flags int) (f file, err error) {
 	name, err := s.nodes.path(id)
-	if err != nil {
+	if f.node = s.nodes.get(id); err != nil {
 		return f, err
-	}
-	if f.node = s.nodes.get(id); f.isNested() {
+	} else if f.isNested() {
 		return f, unix.EACCES
 	}
 	f.fd, err = unix.Openat(s.root, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
@@ -49,55 +49,46 @@ func staleIfGone(err error) error {
 	return err
 }
 
-// reach also finds a file that is open and has lost its name.
-func (s *server) reach(id uint64) (f file, err error) {
-	if f.node = s.nodes.get(id); f.node == nil || f.open == nil {
-		return s.byName(id, unix.O_PATH)
-	}
-	f.fd, f.borrowed = f.open.handles[0].fd, true
-	f.stat, err = statAt(f.fd, "")
-	return f, err
-}
-
-// with runs work on a node.
-func (s *server) with(id uint64, work func(f *file) error) fuse.Status {
-	f, err := s.reach(id)
-	if err == nil {
-		defer f.close()
-		err = work(&f)
-	}
-	return fuse.ToStatus(err)
-}
-
-// reading is with for work that changes nothing. That may also have a file which was replaced
-// since its lookup; a change to such a file would be lost.
-func (s *server) reading(id uint64, work func(f *file) error) fuse.Status {
-	if status := s.with(id, work); status != fuse.Status(unix.ESTALE) {
-		return status
-	}
-	f, err := s.replaced(id, unix.O_PATH)
-	if err == nil {
-		defer f.close()
-		err = work(&f)
-	}
-	return fuse.ToStatus(err)
-}
-
-func (s *server) replaced(id uint64, flags int) (f file, err error) {
-	kept, err := s.recent.take(id)
-	if err != nil {
+// find is byName for a request, which may also get a file that has just lost its name.
+func (s *server) find(id uint64, thread uint32, flags int) (f file, err error) {
+	if f, err = s.byName(id, flags); !errors.Is(err, unix.ESTALE) || f.node == nil {
 		return f, err
 	}
-	f.node, f.fd = s.nodes.get(id), kept
-	if f.stat, err = statAt(kept, ""); err != nil || f.node == nil {
-		f.close()
-		return f, unix.ESTALE
+	if f.fd, err = s.lost(f.node, thread); err != nil {
+		return f, err
 	}
-	if flags != unix.O_PATH {
-		defer closeFD(kept)
-		f.fd, err = reopen(kept, flags)
+	if f.stat, err = statAt(f.fd, ""); err != nil || flags == unix.O_PATH {
+		f.borrowed = true
+		return f, err
 	}
+	f.fd, err = reopen(f.fd, flags)
 	return f, err
+}
+
+// with runs work on a node. If that is open, the request may have come by a descriptor, and the name does not count.
+func (s *server) with(id uint64, work func(f *file) error) fuse.Status {
+	n := s.nodes.get(id)
+	if n == nil || n.open == nil {
+		return s.withFound(id, 0, work)
+	}
+	return n.open.handles[0].with(work)
+}
+
+func (h *handle) with(work func(f *file) error) fuse.Status {
+	st, err := statAt(h.fd, "")
+	if err == nil {
+		err = work(&file{node: h.node, stat: st, fd: h.fd})
+	}
+	return fuse.ToStatus(err)
+}
+
+func (s *server) withFound(id uint64, thread uint32, work func(f *file) error) fuse.Status {
+	f, err := s.find(id, thread, unix.O_PATH)
+	if err == nil {
+		defer f.close()
+		err = work(&f)
+	}
+	return fuse.ToStatus(err)
 }
 
 // inFolder runs work on a folder, which must still be where we last saw it: nothing is followed

@@ -49,6 +49,15 @@ func (s *server) toChange(st *stat) controlplane.Set {
 	return save
 }
 
+// toOverwrite is toChange for a file's content, from an offset on. An old file that only has the
+// name of one of SQLite's must not come to begin as they do, and so be new.
+func (s *server) toOverwrite(f *file, offset uint64) controlplane.Set {
+	if mayForge(f.name, offset) && !s.made.has(&f.stat, controlplane.Uptime()) && passesAs(f.name, f.fd, "") != yes {
+		return save | remove
+	}
+	return s.toChange(&f.stat)
+}
+
 // named is a name in an open folder, with the file that it has.
 type named struct {
 	place
@@ -99,7 +108,8 @@ func (s *server) allowRenaming(from, to *named) (replacesOld bool, err error) {
 	}
 	isNew := s.isNew(from)
 	needs := s.toName(&from.stat, isNew, from.place, to.place)
-	if replacesOld = to.Mode != 0 && !s.isNew(to); replacesOld && (s.AddOnly || !isNew) {
+	replacesOld = to.Mode != 0 && !s.isNew(to)
+	if replacesOld && (s.AddOnly || !isNew || passesAs(to.name, from.folder, from.name) != no) {
 		needs |= remove
 	}
 	return replacesOld, s.allow("rename "+s.fullPath(from.place)+" to", to.place, needs)

@@ -53,7 +53,7 @@ type server struct {
 
 	nodes      nodes
 	made       made
-	recent     recent
+	replaced   replaced
 	handles    map[uint64]*handle
 	lastHandle uint64
 	misses     int // how badly lingering has paid of late

@@ -65,6 +65,10 @@ func (s *server) describe(n *node, st *stat, out *fuse.Attr) {
 // procPath leads to the very file that a descriptor has, whatever became of its name.
 func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
+func openPath(folder int, name string) (int, error) {
+	return unix.Openat(folder, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+}
+
 func reopen(fd, flags int) (int, error) {
 	return unix.Open(procPath(fd), flags|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 }
