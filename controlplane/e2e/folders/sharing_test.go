@@ -109,3 +109,28 @@ func TestALockRenewsWhatAnotherOpeningReads(t *testing.T) {
 	s.ok(Call{Verb: "lock", FD: locker, At: unix.F_SETLK})
 	require.Equal(t, "BEFORE", s.ok(read).Text)
 }
+
+func TestAListingIsRenewedWhileItsFilesAreLookedUp(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	folder, times := s.guarded+"/d", []unix.Timespec{{Sec: 1}, {Sec: 1}}
+	for _, name := range []string{"/a", "/b", "/c", "/d", "/e"} {
+		s.plant(folder+name, "")
+	}
+	require.NoError(t, unix.UtimesNano(folder, times))
+	s.start().ok(Call{Verb: "list", Path: folder})
+	s.plant(folder+"/f", "")
+	require.NoError(t, unix.UtimesNano(folder, times))
+	time.Sleep(time.Second)
+	require.Equal(t, "a b c d e f\n", s.sh(folder, "stat a b c d e >/dev/null; echo *"))
+}
+
+func TestADefaultACLOutranksTheUmask(t *testing.T) {
+	t.Parallel()
+	s := newScene(t).start()
+	s.plantFolder(s.guarded + "/shared")
+	// Version 2; then the owner, the group and others, with rwx, rwx and nothing.
+	const acl = "\x02\x00\x00\x00" + "\x01\x00\x07\x00\xff\xff\xff\xff" + "\x04\x00\x07\x00\xff\xff\xff\xff" + "\x20\x00\x00\x00\xff\xff\xff\xff"
+	require.NoError(t, unix.Setxattr(s.guarded+"/shared", "system.posix_acl_default", []byte(acl), 0))
+	require.Equal(t, "644\n700\n660\n770\n", s.sh(s.guarded, "umask 022; touch a shared/a; umask 077; mkdir d shared/d; stat -c %a a d shared/a shared/d"))
+}

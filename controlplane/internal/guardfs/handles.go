@@ -52,11 +52,11 @@ func (s *server) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fus
 	if f.described != f.version() {
 		s.expireAttributes(f.node.id)
 	}
-	return fuse.ToStatus(s.hand(&f, in.Flags, out))
+	return fuse.ToStatus(s.handOut(&f, in.Flags, out))
 }
 
-// hand gives the agent an open file.
-func (s *server) hand(f *file, flags uint32, out *fuse.OpenOut) error {
+// handOut gives the agent an open file.
+func (s *server) handOut(f *file, flags uint32, out *fuse.OpenOut) error {
 	h := s.newHandle(f, flags, out)
 	switch {
 	case f.walIndex() != nil:

@@ -2,17 +2,34 @@ package guardfs
 
 import (
 	"io"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
-
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 )
 
 // listing is how far an open folder has been read.
 type listing struct {
 	offset         uint64
 	buffer, unsent []byte
+}
+
+// entries tells whether to list an unchanged folder again. That renews the attributes of all its
+// files in one request, which is in vain if the kernel has just got them, as under git status.
+type entries struct {
+	listed, described int
+	since             time.Time // from when described counts
+}
+
+func (e *entries) areFresh() bool {
+	return time.Since(e.since) < cacheFor && e.described > e.listed/2
+}
+
+func (e *entries) describeOne() {
+	if now := time.Now(); now.Sub(e.since) >= cacheFor {
+		e.described, e.since = 0, now
+	}
+	e.described++
 }
 
 func (s *server) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -22,11 +39,11 @@ func (s *server) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) 
 	}
 	s.newHandle(&f, unix.O_RDONLY, out)
 	out.OpenFlags = fuse.FOPEN_CACHE_DIR
-	// A listing lasts no longer than the attributes that came with it, so one request renews them all.
-	if now := int64(controlplane.Uptime()); now-f.cached < int64(cacheFor) {
+	// A filesystem that keeps no birth time may not keep a folder's other times either.
+	if f.cacheHolds(&f.stat) && f.Mask&unix.STATX_BTIME != 0 && f.entries.areFresh() {
 		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 	} else {
-		f.cached = now
+		*f.entries = entries{since: time.Now()}
 	}
 	return fuse.OK
 }
@@ -58,6 +75,8 @@ func (s *server) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEn
 			return fuse.OK
 		}
 		l.offset, l.unsent = entry.Off, l.unsent[size:]
+		h.entries.listed++
+		h.entries.described++
 		if at := (place{h.id, entry.Name}); at.name != "." && at.name != ".." && !s.enterPinned(at, found) {
 			_ = s.lookUp(h.fd, at, found) // the name is listed all the same
 		}

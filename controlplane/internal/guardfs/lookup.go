@@ -14,22 +14,24 @@ func (s *server) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *
 		return fuse.OK
 	}
 	folder, err := s.nodes.path(at.parent)
-	if err != nil || s.nodes.get(at.parent).isNested() {
+	parent := s.nodes.get(at.parent)
+	if err != nil || parent.isNested() {
 		return fuse.ToStatus(cmp.Or(err, error(unix.EACCES)))
 	}
+	parent.entries.describeOne()
 	look := statAt
 	if s.replaced.watched[at] {
 		look = s.replaced.keep
 	}
 	st, err := look(s.root, folder+"/"+name)
 	// Most lookups find what they found before, and then the folder cannot have moved.
-	if known := s.nodes.byID[st.id()]; (known == nil || known.place() != at) && s.nodes.get(at.parent).pin == nil {
+	if known := s.nodes.byID[st.id()]; (known == nil || known.place() != at) && parent.pin == nil {
 		if above, err := statAt(s.root, folder); err != nil || above.id() != at.parent {
 			return fuse.ToStatus(staleIfGone(cmp.Or(err, error(unix.ESTALE))))
 		}
 	}
 	if errors.Is(err, unix.ENOENT) {
-		s.believe(at, out) // with no node, as a name that is free
+		s.cacheName(at, out) // with no node, as a name that is free
 		return fuse.OK
 	} else if err == nil {
 		err = s.found(at, &st, out)
@@ -65,11 +67,11 @@ func (s *server) enter(n *node, st *stat, out *fuse.EntryOut) {
 	out.NodeId, out.Generation = n.id, uint64(n.generation)
 	s.describe(n, st, &out.Attr)
 	out.SetAttrTimeout(cacheFor)
-	s.believe(n.place(), out)
+	s.cacheName(n.place(), out)
 }
 
-// believe lets the kernel cache a name. It leaves out SQLite's files: to miss a journal of the host's would corrupt the database.
-func (s *server) believe(at place, out *fuse.EntryOut) {
+// cacheName leaves out SQLite's files: to miss a journal of the host's would corrupt the database.
+func (s *server) cacheName(at place, out *fuse.EntryOut) {
 	if _, suffix := cutSQLiteSuffix(at.name); suffix == "" && !s.replaced.watched[at] {
 		out.SetEntryTimeout(cacheFor)
 	}

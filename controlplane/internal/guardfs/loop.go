@@ -17,8 +17,8 @@ const (
 	maxTransfer = 512 << 10
 	// Waking a sleeping thread takes longer than most requests, so after each one the server keeps
 	// looking for the next for this long.
-	linger    = 100 * time.Microsecond
-	maxMisses = 16
+	linger       = 100 * time.Microsecond
+	maxVainWaits = 16
 )
 
 type buffers struct{ request, reply [maxTransfer + 4096]byte }
@@ -28,7 +28,7 @@ var spareBuffers = sync.Pool{New: func() any { return new(buffers) }}
 func (s *server) connect() error {
 	s.protocol = fuse.NewProtocolServer(s, &fuse.MountOptions{
 		MaxWrite: maxTransfer, MaxBackground: 64, EnableLocks: true,
-		ExtraCapabilities:    fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2,
+		ExtraCapabilities:    fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DONT_MASK,
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH, // the kernel would write without asking
 		Logger:               log.New(io.Discard, "", 0),
 		PanicHandler:         func(cause any) fuse.Status { panic(cause) },
@@ -62,7 +62,7 @@ func (s *server) serve() {
 func (s *server) receive(request []byte) (int, error) {
 	began, slept := time.Now(), false
 	// Lingering is in vain while the agent is slow or needs this very CPU. Then it is tried only now and again.
-	lingers := s.misses < maxMisses || s.progress.Load()%64 == 0
+	lingers := s.vainWaits < maxVainWaits || s.progress.Load()%64 == 0
 	for tries := 0; ; tries++ {
 		if s.replaced.watched != nil && time.Now().After(s.replaced.until) {
 			s.replaced.drop()
@@ -70,9 +70,9 @@ func (s *server) receive(request []byte) (int, error) {
 		size, err := unix.Read(s.device, request)
 		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) {
 			if slept {
-				s.misses = min(s.misses+2, maxMisses)
+				s.vainWaits = min(s.vainWaits+2, maxVainWaits)
 			} else if tries > 0 {
-				s.misses = max(s.misses-1, 0)
+				s.vainWaits = max(s.vainWaits-1, 0)
 			}
 			return size, err
 		}

@@ -20,9 +20,9 @@ type node struct {
 	lookups    int64
 	used       uint64 // by nodes.clock
 	described  int64  // the version that the kernel was last told
-	cached     int64  // the version of the content in the kernel's cache; for a folder, when it was listed
+	cached     int64  // the version of the content in the kernel's cache
 	generation uint32
-	folder     bool
+	entries    *entries // of a folder
 	open       *openFile
 	pin        *pin
 }
@@ -57,7 +57,10 @@ func (t *nodes) add(at place, st *stat) *node {
 		if t.added++; t.added%(maxNodes/4) == 0 {
 			t.trim()
 		}
-		n = &node{id: id, used: t.clock, folder: st.kind() == unix.S_IFDIR}
+		n = &node{id: id, used: t.clock}
+		if st.kind() == unix.S_IFDIR {
+			n.entries = new(entries)
+		}
 		t.byID[id] = n
 	}
 	n.parent, n.name = at.parent, at.name
@@ -70,7 +73,7 @@ func (t *nodes) add(at place, st *stat) *node {
 func (t *nodes) trim() {
 	for _, folders := range []bool{false, true} {
 		var uses []uint64
-		spare := func(n *node) bool { return n.folder == folders && n.open == nil && n.pin == nil }
+		spare := func(n *node) bool { return (n.entries != nil) == folders && n.open == nil && n.pin == nil }
 		for _, n := range t.byID {
 			if spare(n) {
 				uses = append(uses, n.used)

@@ -25,7 +25,7 @@ func (s *server) pin() error {
 	if err != nil {
 		return err
 	}
-	root := &node{id: fuse.FUSE_ROOT_ID, parent: fuse.FUSE_ROOT_ID, folder: true, pin: &pin{stat: st}}
+	root := &node{id: fuse.FUSE_ROOT_ID, parent: fuse.FUSE_ROOT_ID, entries: new(entries), pin: &pin{stat: st}}
 	s.nodes = nodes{byID: map[uint64]*node{root.id: root}, device: st.device(), pinned: map[place]*node{}, nested: map[uint64]bool{}}
 	for _, entry := range s.Pinned {
 		n, reached := root, ""
@@ -36,7 +36,7 @@ func (s *server) pin() error {
 			}
 			at := place{n.id, name}
 			if n = s.nodes.pinned[at]; n == nil {
-				n = &node{id: root.id + 1 + uint64(len(s.nodes.pinned)), parent: at.parent, name: name, pin: &pin{stat: st}}
+				n = &node{id: root.id + 1 + uint64(len(s.nodes.pinned)), parent: at.parent, name: name, entries: new(entries), pin: &pin{stat: st}}
 				s.nodes.pinned[at], s.nodes.byID[n.id] = n, n
 			}
 		}

@@ -41,9 +41,11 @@ func (s *server) refuse(verb string, at place) error {
 	return s.conclude(verb+" "+s.fullPath(at), 0, controlplane.Decision{Cause: "never"})
 }
 
+func (s *server) madeLately(st *stat) bool { return s.made.has(st, controlplane.Uptime()) }
+
 // toChange is what it takes to change or replace what a file has already.
 func (s *server) toChange(st *stat) controlplane.Set {
-	if s.AddOnly && !s.made.has(st, controlplane.Uptime()) {
+	if s.AddOnly && !s.madeLately(st) {
 		return save | remove
 	}
 	return save
@@ -52,7 +54,7 @@ func (s *server) toChange(st *stat) controlplane.Set {
 // toOverwrite is toChange for a file's content, from an offset on. An old file that only has the
 // name of one of SQLite's must not come to begin as they do, and so be new.
 func (s *server) toOverwrite(f *file, offset uint64) controlplane.Set {
-	if mayForge(f.name, offset) && !s.made.has(&f.stat, controlplane.Uptime()) && passesAs(f.name, f.fd, "") != yes {
+	if mayForge(f.name, offset) && !s.madeLately(&f.stat) && passesAs(f.name, f.fd, "") != yes {
 		return save | remove
 	}
 	return s.toChange(&f.stat)
@@ -66,7 +68,7 @@ type named struct {
 }
 
 func (s *server) isNew(n *named) bool {
-	return s.made.has(&n.stat, controlplane.Uptime()) || !s.AddOnly && n.kind() == unix.S_IFREG && (isGitLock(s.fullPath(n.place)) || n.belongsToSQLite())
+	return s.madeLately(&n.stat) || !s.AddOnly && n.kind() == unix.S_IFREG && (isGitLock(s.fullPath(n.place)) || n.belongsToSQLite())
 }
 
 func (s *server) allowRemoving(n *named) error {

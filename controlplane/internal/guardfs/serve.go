@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/permit"
@@ -56,7 +55,7 @@ type server struct {
 	replaced   replaced
 	handles    map[uint64]*handle
 	lastHandle uint64
-	misses     int // how badly lingering has paid of late
+	vainWaits  int // how badly lingering has paid of late
 
 	turn     atomic.Uint64
 	progress atomic.Uint64 // odd while a request is being served
@@ -77,7 +76,7 @@ func Serve(config Config) error {
 		}
 		servers = append(servers, s)
 	}
-	unix.Umask(0) // the kernel has applied the agent's
+	slackenTimers()
 	if err := privilege.Drop(config.Agent.UID, config.Agent.GID, config.Agent.Groups, false); err != nil {
 		return fmt.Errorf("cannot act as %s: %w", config.Agent.Name, err)
 	}
@@ -100,6 +99,15 @@ func Serve(config Config) error {
 		}
 	}
 	return nil
+}
+
+// slackenTimers quiets Go's monitor thread. While requests flow it wakes every 20 µs, which takes
+// a third of the time where the server shares a core with the agent.
+func slackenTimers() {
+	threads, _ := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		_ = os.WriteFile("/proc/"+thread.Name()+"/timerslack_ns", []byte("1000000"), 0)
+	}
 }
 
 // stuck is asked before each beat. A request that has stepped aside is never stuck.

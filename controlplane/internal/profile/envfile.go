@@ -6,7 +6,6 @@ import (
 	"io"
 	"iter"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -37,30 +36,20 @@ func readRootsFile(path string) (string, error) {
 
 // RequireRootsAlone refuses a path unless it, and each folder and link on the way, is root's to change.
 func RequireRootsAlone(path string) error {
-	for ; path != "/"; path = filepath.Dir(path) {
+	for _, step := range wayTo(path, []string{"/"})[1:] {
 		var stat unix.Stat_t
-		if err := unix.Lstat(path, &stat); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
+		if err := unix.Lstat(step, &stat); err != nil {
+			return fmt.Errorf("%s: %w", step, err)
 		}
-		target, notLink := os.Readlink(path)
-		switch sticky := stat.Mode&unix.S_IFMT == unix.S_IFDIR && stat.Mode&unix.S_ISVTX != 0; {
+		switch kind := stat.Mode & unix.S_IFMT; {
 		case stat.Uid != 0:
-			return fmt.Errorf("%s belongs to uid %d; keep the file where only root can change it, such as in /etc", path, stat.Uid)
-		case notLink != nil && stat.Mode&0o022 != 0 && !sticky:
-			return fmt.Errorf("group or others can write %s; mend that with chmod go-w", path)
-		case notLink == nil:
-			folder, err := filepath.EvalSymlinks(filepath.Dir(path))
-			if _, loops := os.Stat(path); err != nil || loops != nil {
-				return errors.Join(err, loops)
-			} else if filepath.IsAbs(target) {
-				folder = "/"
-			}
-			if err := RequireRootsAlone(filepath.Join(folder, target)); err != nil {
-				return err
-			}
+			return fmt.Errorf("%s belongs to uid %d; keep the file where only root can change it, such as in /etc", step, stat.Uid)
+		case stat.Mode&0o022 != 0 && kind != unix.S_IFLNK && (kind != unix.S_IFDIR || stat.Mode&unix.S_ISVTX == 0):
+			return fmt.Errorf("group or others can write %s; mend that with chmod go-w", step)
 		}
 	}
-	return nil
+	_, err := os.Stat(path) // links may go round in a circle
+	return err
 }
 
 // readEnvFile reads NAME=value lines, if there is a path. Nothing is expanded, and no error quotes a line.
