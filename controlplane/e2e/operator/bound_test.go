@@ -147,7 +147,7 @@ func TestDoctorFindsAManagedFileThatDoesNotHold(t *testing.T) {
 				edit(`1s/^/\xef\xbb\xbf/; s/$/\r/`, ""),
 				edit(`s/|| exit 2/|| true/; s/"hook"]/"check"]/`, notOurs), edit("s,/opt/control-plane,/opt/elsewhere,", notOurs),
 				fault{damage: "echo '{ ]' >>$file", finding: "is broken"},
-				edit(`s/hook ||/hook --socket x;: ||/; s/"hook"]/"check"]/`, notOurs),
+				edit(`s/hook ||/hook --socket x;true ||/; s/"hook"]/"check"]/`, notOurs),
 				fault{damage: "as agent-" + client + " ln -s $cp/bin /srv/agent-" + client + "/bin; sed -i s,$cp,/srv/agent-" + client + ", $file", finding: "replace its program"},
 				fault{damage: "rm $file", finding: c.file + " is missing"},
 				fault{damage: "chmod 600 $file", finding: "cannot read " + c.file},
