@@ -1,5 +1,7 @@
 package confine
 
+import "forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/priority"
+
 // namesBeforeStart is how much of the search for hard links a start waits for: a few milliseconds.
 const namesBeforeStart = 2000
 
@@ -10,6 +12,8 @@ func (in *inside) refuseLinks(fail func(error)) error {
 	step := func() {
 		if names++; names == namesBeforeStart {
 			outcome <- nil
+		} else if names%256 == 0 {
+			priority.Pace()
 		}
 	}
 	go func() {
