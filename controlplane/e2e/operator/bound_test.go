@@ -107,6 +107,7 @@ func TestDoctorKnowsEachKindOfRunAndWhenTheHookNeedsTheServer(t *testing.T) {
 }
 
 func TestDoctorFindsAManagedFileThatDoesNotHold(t *testing.T) {
+	t.Parallel()
 	const notOurs, off, flawed = "does not run this install's control-gate hook", "lets hooks be off", "does not hold"
 	edit := func(script, finding string) fault {
 		return fault{damage: "sed -i '" + script + "' $file", finding: finding}
