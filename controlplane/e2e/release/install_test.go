@@ -37,11 +37,23 @@ func flip(t *testing.T, path string, at int64, bit byte) {
 	rig.Feed(t, string([]byte{content[at] ^ bit}), "dd", "of="+path, "bs=1", fmt.Sprint("seek=", at), "conv=notrunc").OK()
 }
 
+// slim is a release in which every program but the deployer is a stub, so that it is quick to check.
+func slim(t *testing.T) rig.Release {
+	release := rig.Unpack(t)
+	rig.Run(t, "sh", "-ec", `cd "$1"; for program in bin/*; do [ $program = bin/control-deploy ] || echo stub >$program; done`, "sh", string(release)).OK()
+	release.Resum(t)
+	return release
+}
+
 func TestOneFlippedBitInAnyPackagedFileInstallsNothing(t *testing.T) {
 	t.Parallel()
-	release := rig.Unpack(t)
-	sums := rig.Read(t, release.Path("SHA256SUMS"))
-	for _, name := range release.Files(t) {
+	whole, small := rig.Unpack(t), slim(t)
+	sums := rig.Read(t, whole.Path("SHA256SUMS"))
+	for _, name := range whole.Files(t) {
+		release := whole
+		if strings.HasPrefix(name, "share/") {
+			release = small
+		}
 		places := map[int64]byte{int64(len(rig.Read(t, release.Path(name)))) / 2: 1}
 		switch name {
 		case "SHA256SUMS": // sha256sum forgives a capital, and passes over a line that it cannot read
@@ -55,22 +67,27 @@ func TestOneFlippedBitInAnyPackagedFileInstallsNothing(t *testing.T) {
 			flip(t, release.Path(name), at, bit)
 		}
 	}
-	deploy(rig.Place(t, rig.TempDir(t)), release).OK()
+	deploy(rig.Place(t, rig.TempDir(t)), whole).OK()
+	deploy(rig.Place(t, rig.TempDir(t)), small).OK()
 }
 
 func TestAMissingUnlistedOrLinkedFileInstallsNothing(t *testing.T) {
 	t.Parallel()
+	template := slim(t)
 	for _, damage := range []string{
 		"rm etc/tools.toml", "rm SHA256SUMS", "touch bin/extra", "mkdir state; touch state/emergency_stop",
 		"mv README.md ..; ln -s ../README.md .", "sed -i /control-gate$/d SHA256SUMS",
 	} {
-		release := rig.Unpack(t)
+		release := rig.Release(filepath.Join(rig.TempDir(t), "release"))
+		rig.Run(t, "cp", "-a", string(template), string(release)).OK()
 		rig.Run(t, "sh", "-ec", "cd "+string(release)+"; "+damage).OK()
 		requireRefused(t, release, damage)
 	}
+	deploy(rig.Place(t, rig.TempDir(t)), template).OK()
 }
 
 func TestTheScriptRunsNoProgramThatItHasNotChecked(t *testing.T) {
+	t.Parallel()
 	release, ran := rig.Unpack(t), filepath.Join(rig.TempDir(t), "ran")
 	rig.Run(t, "sh", "-ec", `cd "$1"; printf '#!/bin/sh\ntouch %s\n' "$2" >bin/control-deploy`, "sh", string(release), ran).OK()
 	rig.Run(t, release.Script()).Exits(1, "bin/control-deploy: FAILED")
@@ -95,6 +112,7 @@ func TestWhereChattrIsImpossibleItRefusesBeforeAnyChange(t *testing.T) {
 }
 
 func TestATrialWithoutRoot(t *testing.T) {
+	t.Parallel()
 	home := rig.TempDir(t)
 	as := func(argv ...string) rig.Result { return rig.Run(t, rig.As(t, rig.Agent, argv...)...) }
 	as(rig.Shared().Script()).Exits(1, "use sudo", "--root DIR")
@@ -135,6 +153,7 @@ func TestInstallingNeverOpensAGate(t *testing.T) {
 }
 
 func TestInstallingChangesNoStateFileAndCreatesMissingOnesClosed(t *testing.T) {
+	t.Parallel()
 	h := rig.Granted(t)
 	h.Type("trading_execution", "broken")
 	require.NoError(t, errors.Join(os.Chmod(h.Path("state/save_execution"), 0o666), os.Remove(h.Path("state/delete_execution"))))
@@ -150,6 +169,7 @@ func TestInstallingChangesNoStateFileAndCreatesMissingOnesClosed(t *testing.T) {
 }
 
 func TestOnlyAnInstallWithoutControlctlStartsAChain(t *testing.T) {
+	t.Parallel()
 	h := rig.Install(t)
 	require.NoError(t, errors.Join(os.Remove(h.Path("audit/control_audit.head")), os.Remove(h.Path("README.md"))))
 	h.Deploy("install").OK("head is lost")
@@ -160,6 +180,7 @@ func TestOnlyAnInstallWithoutControlctlStartsAChain(t *testing.T) {
 }
 
 func TestSomeoneElsesFolderIsNeitherTakenNorRemoved(t *testing.T) {
+	t.Parallel()
 	h := rig.Place(t, rig.TempDir(t))
 	for _, name := range []string{"bin/tool", "share/notes", "state/history", "audit/control_audit.log", "old/control_reader.py"} {
 		rig.Write(t, h.Path(name), "mine")
@@ -172,6 +193,7 @@ func TestSomeoneElsesFolderIsNeitherTakenNorRemoved(t *testing.T) {
 }
 
 func TestVerifyComparesFilesAndModes(t *testing.T) {
+	t.Parallel()
 	for damage, finding := range map[string]string{
 		"echo >>bin/control-gate": "does not match", "rm share/CHANGELOG.md": "CHANGELOG.md", "chmod u+w README.md": "mode 0644", "chmod 755 state": "mode 0755",
 	} {

@@ -15,6 +15,7 @@ import (
 )
 
 func TestUninstallStopsSavesTheLogAndRemovesTheRest(t *testing.T) {
+	t.Parallel()
 	for _, afterRm := range []bool{false, true} {
 		h, links := rig.Granted(t), rig.TempDir(t)
 		h.Deploy("install", "--link", links).OK()
@@ -37,6 +38,7 @@ func TestUninstallStopsSavesTheLogAndRemovesTheRest(t *testing.T) {
 }
 
 func TestUninstallRemovesNoOtherRecords(t *testing.T) {
+	t.Parallel()
 	h := rig.Install(t)
 	rig.Write(t, h.Path("audit/control_audit.log.1"), "older")
 	h.Deploy("uninstall").Exits(1, "other files")
@@ -50,6 +52,7 @@ func TestUninstallRemovesNoOtherRecords(t *testing.T) {
 }
 
 func TestAnUninstallThatCannotSaveTheLogRemovesNothingAndSaysSo(t *testing.T) {
+	t.Parallel()
 	folder, links := rig.Mount(t, "tmpfs", "mode=755"), rig.TempDir(t)
 	h := rig.InstallIn(t, folder)
 	h.Deploy("install", "--link", links).OK()
@@ -60,6 +63,7 @@ func TestAnUninstallThatCannotSaveTheLogRemovesNothingAndSaysSo(t *testing.T) {
 }
 
 func TestUninstallKeepsTheEvidenceOfDamage(t *testing.T) {
+	t.Parallel()
 	for _, damaged := range []bool{false, true} {
 		h := rig.Granted(t)
 		if damaged {
@@ -78,6 +82,7 @@ var ownFiles = []string{
 }
 
 func TestUninstallLosesNoFileOfTheOperators(t *testing.T) {
+	t.Parallel()
 	for _, ownFilesystem := range []bool{false, true} {
 		h, outside := rig.Place(t, rig.TempDir(t)), filepath.Join(rig.TempDir(t), "file")
 		if ownFilesystem {
@@ -98,6 +103,7 @@ func TestUninstallLosesNoFileOfTheOperators(t *testing.T) {
 }
 
 func TestUninstallWarnsOfACancelThatHasNotGoneThrough(t *testing.T) {
+	t.Parallel()
 	require.Empty(t, rig.Install(t).Deploy("uninstall").Err)
 	h := rig.Install(t)
 	rig.Write(t, h.Path("state/.owed/trader@api@broker@1"), `{"failure":"the API answered 500"}`)
