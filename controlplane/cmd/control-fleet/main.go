@@ -106,23 +106,10 @@ func (a app) follow() error {
 	return fleet.Follow(ctx, a.root, program.Warn)
 }
 
-func (a app) connect() (_ *fleet.Cluster, err error) {
-	var config *fleet.Config
-	if a.config != "" {
-		config, err = fleet.ReadConfigAt(a.config)
-	} else {
-		config, err = fleet.ReadConfig(a.root)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return fleet.Connect(config)
-}
-
 // connected makes a command of a question to etcd.
 func (a app) connected(ask func(*fleet.Cluster) (string, error)) func() error {
 	return func() error {
-		cluster, err := a.connect()
+		cluster, err := fleet.Connect(a.root, a.config)
 		if err != nil {
 			return err
 		}

@@ -43,7 +43,7 @@ func stop(args []string) int {
 		local <- a.stopThisHost(why, goOn)
 		goOn()
 	}()
-	cluster, err := a.connect()
+	cluster, err := fleet.Connect(a.root, a.config)
 	<-headStarted.Done()
 	var revision int64
 	if err == nil {

@@ -25,9 +25,7 @@ func (e *Exam) powers(agent account.Account) {
 	name := agent.Name
 	e.check(name+" is not root and cannot use sudo", func() { e.privileges(agent) })
 	e.check(name+" cannot reach Docker's socket", func() {
-		if socket, err := agent.DockerSocket(); err != nil {
-			e.find(err.Error(), withSudo)
-		} else if socket != "" {
+		if socket, err := agent.DockerSocket(); !e.findIf(err, withSudo) && socket != "" {
 			e.find(name+" can reach "+socket+", which is as good as root", "take "+name+" out of that socket's group, and make its mode 0660")
 		}
 	})
@@ -64,35 +62,26 @@ func (e *Exam) writeAccess(agent account.Account) {
 		}
 	}
 	var owned []string // an owner can give itself any mode
-	err := filepath.WalkDir(string(e.Root)+"/", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		if info, err := entry.Info(); err == nil && int(info.Sys().(*syscall.Stat_t).Uid) == agent.UID {
+	e.findIf(filepath.Walk(string(e.Root)+"/", func(path string, info fs.FileInfo, err error) error {
+		switch {
+		case errors.Is(err, fs.ErrNotExist): // a writer's staged file or folder, gone again
+			return nil
+		case err == nil && int(info.Sys().(*syscall.Stat_t).Uid) == agent.UID:
 			owned = append(owned, path)
-		} else {
+		default:
 			paths = append(paths, path)
 		}
-		return nil
-	})
-	if err != nil {
-		e.find(err.Error(), withSudo)
-	}
+		return err
+	}), withSudo)
 	writable, err := agent.Writable(paths...)
-	if err != nil {
-		e.find(err.Error(), withSudo)
-	}
+	e.findIf(err, withSudo)
 	if len(owned) > 0 {
-		e.find(agent.Name+" owns "+owned[0]+more(owned), e.repair(string(e.Root)+"/", "chown -R 0:0"))
+		e.find(agent.Name+" owns "+owned[0]+more(len(owned)), e.repair(string(e.Root)+"/", "chown -R 0:0"))
 	}
 	for _, path := range writable {
 		e.find(agent.Name+" can write "+path, e.repair(path, "chown 0:0", "chmod go-w"))
 	}
 }
 
-func more(paths []string) string {
-	if len(paths) == 1 {
-		return ""
-	}
-	return " and " + strconv.Itoa(len(paths)-1) + " more"
-}
+// more follows the first of several.
+func more(count int) string { return when(count > 1, " and "+strconv.Itoa(count-1)+" more") }

@@ -22,15 +22,15 @@ const (
 // agentUser is the user of some profiles, or of none if only the operator has named it.
 type agentUser struct {
 	account.Account
-	profiles []confinement
+	profiles []profile.Vetted
 }
 
-type confinement struct {
-	command []string
-	folders profile.Entries
+// somewhereHas reports whether one of its profiles gives a path one of these kinds of access.
+func (a agentUser) somewhereHas(path string, kinds ...profile.Access) bool {
+	return slices.ContainsFunc(a.profiles, func(p profile.Vetted) bool { return slices.Contains(kinds, p.Entries.At(path).Access) })
 }
 
-func (e *Exam) addAgent(user account.Account, profiles ...confinement) {
+func (e *Exam) addAgent(user account.Account, profiles ...profile.Vetted) {
 	if n := slices.IndexFunc(e.agents, func(a agentUser) bool { return a.UID == user.UID }); n >= 0 {
 		e.agents[n].profiles = append(e.agents[n].profiles, profiles...)
 	} else {
@@ -54,9 +54,7 @@ func (e *Exam) Bound(name, socket string) {
 	profiles, _ := profile.Names(e.Root) // Profiles has reported an error
 	allConfined := len(profiles) > 0
 	e.check("no agent runs unconfined", func() {
-		if err != nil {
-			e.find(err.Error(), "mend that folder")
-		}
+		e.findIf(err, "mend that folder")
 		for _, run := range running {
 			if !run.Confined {
 				allConfined = false

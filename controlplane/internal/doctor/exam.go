@@ -15,16 +15,15 @@ type Exam struct {
 	Root       layout.Root
 	PlainAudit bool // the operator accepts a log without +a
 
-	lines    []string
-	findings int
-	agents   []agentUser
-	asked    []string // sockets
+	lines, findings []string
+	agents          []agentUser
+	asked           []string // sockets
 }
 
 // check runs one check, and reports it as passed if it finds nothing.
 func (e *Exam) check(claim string, run func()) {
-	before := e.findings
-	if run(); e.findings == before {
+	before := len(e.findings)
+	if run(); len(e.findings) == before {
 		e.pass(claim)
 	}
 }
@@ -32,8 +31,15 @@ func (e *Exam) check(claim string, run func()) {
 func (e *Exam) pass(claim string) { e.lines = append(e.lines, "ok    "+text.Line(claim)) }
 
 func (e *Exam) find(problem, fix string) {
-	e.findings++
-	e.lines = append(e.lines, "FAIL  "+text.Line(problem), "      fix: "+text.Line(fix))
+	finding := "FAIL  " + text.Line(problem) + "\n      fix: " + text.Line(fix)
+	e.lines, e.findings = append(e.lines, finding), append(e.findings, finding)
+}
+
+func (e *Exam) findIf(err error, fix string) (found bool) {
+	if err != nil {
+		e.find(err.Error(), fix)
+	}
+	return err != nil
 }
 
 func (e *Exam) note(fact string) { e.lines = append(e.lines, "note  "+text.Line(fact)) }
@@ -46,24 +52,16 @@ func (e *Exam) repair(path string, commands ...string) string {
 }
 
 // Failed reports whether anything was found.
-func (e *Exam) Failed() bool { return e.findings > 0 }
+func (e *Exam) Failed() bool { return len(e.findings) > 0 }
 
 // Report lists every check, and each finding with its fix.
 func (e *Exam) Report() string {
 	summary := "No findings."
 	if e.Failed() {
-		summary = fmt.Sprintf("Findings: %d.", e.findings)
+		summary = fmt.Sprintf("Findings: %d.", len(e.findings))
 	}
 	return strings.Join(append(e.lines, summary), "\n") + "\n"
 }
 
 // Findings is Report without what passed.
-func (e *Exam) Findings() string {
-	var failed []string
-	for _, line := range e.lines {
-		if strings.HasPrefix(line, "FAIL") || strings.HasPrefix(line, " ") {
-			failed = append(failed, line)
-		}
-	}
-	return strings.Join(failed, "\n")
-}
+func (e *Exam) Findings() string { return strings.Join(e.findings, "\n") }

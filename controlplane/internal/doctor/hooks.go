@@ -56,7 +56,7 @@ func (e *Exam) client(c client, socket string, needsServer bool) {
 
 func (e *Exam) uses(agent agentUser, c client) bool {
 	for _, p := range agent.profiles {
-		words := strings.Fields(strings.Join(p.command, " "))
+		words := strings.Fields(strings.Join(p.Profile.Command, " "))
 		for n, word := range words {
 			isValue := n > 0 && len(words[n-1]) > 2 && strings.HasPrefix(words[n-1], "--") // as in --model gemini
 			if filepath.Base(word) == c.name && !isValue {
@@ -96,7 +96,7 @@ func (e *Exam) managedFile(path, example string, users []agentUser) (content []b
 			e.find("cannot check "+path+": "+err.Error(), e.restore(path, example))
 			return nil, false
 		}
-		if slices.ContainsFunc(agent.profiles, func(p confinement) bool { return p.folders.At(path).Access == profile.Hidden }) {
+		if agent.somewhereHas(path, profile.Hidden) {
 			e.find(agent.Name+" cannot read "+path+", which its profile hides", "take that folder out of hidden, and restart the agent")
 		}
 	}
@@ -158,10 +158,8 @@ func (e *Exam) ownSwitch(c client, agent agentUser) {
 func (e *Exam) rootsFiles(c client, agent agentUser) {
 	for _, name := range c.rootsFiles {
 		path := filepath.Join("/", agent.Home, name)
-		isWalledOff := agent.profiles != nil && !slices.ContainsFunc(agent.profiles, func(p confinement) bool {
-			return p.folders.At(path).Access != profile.ReadOnly && p.folders.At(path).Access != profile.Hidden
-		})
-		if !isWalledOff && e.uses(agent, c) && profile.RequireRootsAlone(path) != nil {
+		inReach := agent.profiles == nil || agent.somewhereHas(path, profile.Scratch, profile.Guarded, profile.AddOnly)
+		if inReach && e.uses(agent, c) && profile.RequireRootsAlone(path) != nil {
 			e.find(agent.Name+" could switch our hook off by writing "+path, "give that file to root; see "+e.Root.Path(layout.Share+"/docs/agents.md")+`, "Files that only root may change"`)
 			return
 		}

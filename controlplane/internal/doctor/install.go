@@ -21,11 +21,9 @@ const reinstall = "run deploy_control_plane.sh from the release again"
 func (e *Exam) Install() {
 	listed, err := manifest.Load(string(e.Root))
 	e.check("programs and docs match "+layout.Checksums, func() {
-		if err != nil {
-			e.find(err.Error(), reinstall)
-			return
+		if !e.findIf(err, reinstall) {
+			e.checksums(listed)
 		}
-		e.checksums(listed)
 	})
 	e.Permissions(listed)
 }
@@ -60,15 +58,12 @@ func files(listed manifest.Manifest) []string {
 
 func (e *Exam) checksums(listed manifest.Manifest) {
 	for _, name := range listed.Names() {
-		if _, err := listed.Read(string(e.Root), name); err != nil {
-			e.find(err.Error(), reinstall)
-		}
+		_, err := listed.Read(string(e.Root), name)
+		e.findIf(err, reinstall)
 	}
 	for _, part := range []string{layout.Bin, layout.Share} {
 		names, err := listed.Unlisted(string(e.Root), part)
-		if err != nil {
-			e.find(err.Error(), reinstall)
-		}
+		e.findIf(err, reinstall)
 		for _, name := range names {
 			e.find(e.Root.Path(name)+" is not part of the release", "move it out of the install")
 		}

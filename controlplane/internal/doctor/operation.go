@@ -13,6 +13,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/advice"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/audit"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/fleetnote"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/journal"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/report"
@@ -48,9 +49,8 @@ func (e *Exam) stateFiles() {
 // history lets an expiry pass, since any later writer records it with its true time.
 func (e *Exam) history() {
 	j := journal.Open(e.Root, "")
-	if j.CatchUp(); j.Err != nil {
-		e.find(j.Err.Error(), "make that file readable, or move it out of the install")
-	}
+	j.CatchUp()
+	e.findIf(j.Err, "make that file readable, or move it out of the install")
 	for _, record := range j.Pending() {
 		if record.Who == audit.WhoOutside {
 			e.find("state/"+record.What+" was changed by hand, and that is not recorded", advice.Ctl(e.Root, "refresh"))
@@ -105,9 +105,7 @@ func (e *Exam) ancestors() {
 
 func (e *Exam) chain() {
 	verified, err := audit.Verify(e.Root)
-	if err != nil {
-		e.find(err.Error(), "make the log a regular file that root can read")
-	}
+	e.findIf(err, "make the log a regular file that root can read")
 	for _, damage := range verified.Damage {
 		e.find(damage, advice.Ctl(e.Root, "audit accept --why REASON")+"  # once you know what happened")
 	}
@@ -117,9 +115,8 @@ func (e *Exam) chain() {
 }
 
 func (e *Exam) configuration() {
-	if _, err := report.Declarations(e.Root); err != nil {
-		e.find(err.Error(), "edit that file; a wrong owner or mode has its fix above")
-	}
+	_, err := report.Declarations(e.Root)
+	e.findIf(err, "edit that file; a wrong owner or mode has its fix above")
 	if tools, err := (&toolmap.File{Root: e.Root}).Load(); err != nil {
 		e.find(err.Error()+", so the hook denies every tool", "edit that file; a wrong owner or mode has its fix above")
 	} else {
@@ -153,4 +150,19 @@ func (e *Exam) answers(socket string) {
 				"sudo systemctl restart control-gate.socket control-gate.service  # or start control-gate serve")
 		}
 	})
+}
+
+func (e *Exam) fleet() {
+	link := fleetnote.ReadLink(e.Root)
+	if link.Up {
+		e.pass("a fleet stop would reach this host")
+	} else if link.Joined {
+		e.find(link.Trouble(), "sudo systemctl enable --now "+text.ShellWord(e.Root.Path(layout.Units+"/control-fleet.service"))+"  # journalctl -u control-fleet says more")
+	}
+	if link.Up && link.Problem != "" {
+		e.note("the follower's last try failed: " + link.Problem)
+	}
+	if link.Stop != nil {
+		e.note("the fleet is stopped, by " + link.Stop.String())
+	}
 }

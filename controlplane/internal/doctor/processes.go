@@ -112,8 +112,7 @@ func (e *Exam) strayProcesses(agent agentUser, running []runs.Run) {
 		e.find("cannot tell which processes "+agent.Name+" has: "+err.Error(), withSudo+", on the host")
 	} else if len(first) > 0 && len(second) > 0 {
 		pids := slices.Sorted(maps.Keys(second))
-		words := strings.Fields(strings.Trim(fmt.Sprint(pids), "[]"))
-		e.find(fmt.Sprintf("%s has a process outside run, which no stop would end: %d (%s)%s", agent.Name, pids[0], text.Cut(second[pids[0]].name, 64), more(words)),
-			"sudo kill -KILL "+strings.Join(words, " ")+"  # first see what started it: ps -f -U "+strconv.Itoa(agent.UID))
+		e.find(fmt.Sprintf("%s has a process outside run, which no stop would end: %d (%s)%s", agent.Name, pids[0], text.Cut(second[pids[0]].name, 64), more(len(pids))),
+			"sudo kill -KILL "+strings.Trim(fmt.Sprint(pids), "[]")+"  # first see what started it: ps -f -U "+strconv.Itoa(agent.UID))
 	}
 }

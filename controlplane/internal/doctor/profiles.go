@@ -18,9 +18,7 @@ import (
 // Profiles checks every profile as run would.
 func (e *Exam) Profiles() {
 	names, err := profile.Names(e.Root)
-	if err != nil {
-		e.find(err.Error(), reinstall)
-	}
+	e.findIf(err, reinstall)
 	all := profile.ReadAll(e.Root)
 	links := all.Guards.Links(profile.Entries{{Access: profile.Scratch}}, func() {})
 	for _, name := range names {
@@ -29,11 +27,10 @@ func (e *Exam) Profiles() {
 			if err == nil {
 				err = links.Refuse(vetted.Entries, vetted.Agent.UID, func() {})
 			}
-			if err != nil {
-				e.find(err.Error(), "mend that; until then run refuses "+e.Root.Path(profile.File(name)))
+			if e.findIf(err, "mend that; until then run refuses "+e.Root.Path(profile.File(name))) {
 				return
 			}
-			e.addAgent(vetted.Agent, confinement{vetted.Profile.Command, vetted.Entries})
+			e.addAgent(vetted.Agent, vetted)
 			e.permissions(vetted)
 			e.lateSockets(name, vetted.Agent)
 		})

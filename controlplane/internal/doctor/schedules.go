@@ -3,7 +3,6 @@ package doctor
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -11,10 +10,9 @@ import (
 	"syscall"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/manifest"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
-
-const maxSettings = 1 << 20
 
 // schedules finds what would start the user's programs later, outside any run.
 func (e *Exam) schedules(agent account.Account) {
@@ -79,15 +77,4 @@ func (e *Exam) list(folder string) (paths []string) {
 	return paths
 }
 
-// readSmall cannot be held up by a FIFO or an endless file.
-func readSmall(path string) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxSettings {
-		return nil, errors.New(path + " is not a regular file of at most 1 MiB")
-	}
-	return io.ReadAll(io.LimitReader(file, maxSettings))
-}
+func readSmall(path string) ([]byte, error) { return manifest.ReadUpTo(path, 1<<20, 0) }

@@ -16,6 +16,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/status"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
 
 // firstPatience is how long a member has before the next is asked as well. It doubles each time.
@@ -28,8 +30,12 @@ type Cluster struct {
 	answered atomic.Int64 // the member that answered last
 }
 
-// Connect sends nothing yet.
-func Connect(config *Config) (*Cluster, error) {
+// Connect takes the install's settings, unless a file is named. It sends nothing yet.
+func Connect(root layout.Root, file string) (*Cluster, error) {
+	config, err := readConfig(root, file)
+	if err != nil {
+		return nil, err
+	}
 	c := &Cluster{Config: config}
 	c.answered.Store(rand.Int64N(int64(len(config.Endpoints))))
 	redial := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: config.Silence / beatsPerSilence}

@@ -32,20 +32,16 @@ type Config struct {
 	tls *tls.Config // nil over http://
 }
 
-// ReadConfig reads the install's file, with the state files' trust checks.
-func ReadConfig(root layout.Root) (*Config, error) {
-	content, err := root.Reader().ReadConfig(filepath.Base(fleetnote.Config), make([]byte, maxConfig+1))
-	if !fleetnote.Joined(root) {
-		return nil, errors.New("there is no " + root.Path(fleetnote.Config) + ", so this machine knows no fleet")
-	} else if err != nil {
-		return nil, err
+// readConfig reads an operator's own file if one is named, or else the install's, with the state files' trust checks.
+func readConfig(root layout.Root, path string) (_ *Config, err error) {
+	var content []byte
+	if path != "" {
+		content, err = readSmall(path)
+	} else if path = root.Path(fleetnote.Config); !fleetnote.Joined(root) {
+		err = errors.New("there is no " + path + ", so this machine knows no fleet")
+	} else {
+		content, err = root.Reader().ReadConfig(filepath.Base(path), make([]byte, maxConfig+1))
 	}
-	return parseConfig(root.Path(fleetnote.Config), content)
-}
-
-// ReadConfigAt reads an operator's own file.
-func ReadConfigAt(path string) (*Config, error) {
-	content, err := readSmall(path)
 	if err != nil {
 		return nil, err
 	}

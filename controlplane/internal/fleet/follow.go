@@ -36,25 +36,22 @@ type follower struct {
 func Follow(ctx context.Context, root layout.Root, say func(string)) error {
 	if err := advice.RequireTrueView(root); err != nil {
 		return err
-	} else if !fleetnote.Joined(root) {
-		_, err = ReadConfig(root)
+	}
+	cluster, err := Connect(root, "")
+	if !fleetnote.Joined(root) {
 		return err
 	} else if err := fleetnote.Lock(root); err != nil {
 		return err
 	}
-	f := &follower{host: host{root: root, say: say}}
-	config, err := ReadConfig(root)
+	f := &follower{Cluster: cluster, host: host{root: root, say: say}}
 	if err == nil {
-		err = config.requirePrivate()
-	}
-	if err == nil {
-		f.Cluster, err = Connect(config)
+		err = cluster.requirePrivate()
 	}
 	if err != nil {
 		f.keepStopped(byItself("the follower cannot start: " + err.Error()))
 		return err
 	}
-	f.recall(config.Silence)
+	f.recall(f.Silence)
 	say("following as " + f.Host)
 	_, _ = daemon.SdNotify(false, fmt.Sprintf("READY=1\nWATCHDOG_USEC=%d", min(max(f.Silence/2, time.Second), maxWatchdog).Microseconds()))
 	return f.run(ctx)

@@ -17,7 +17,7 @@ func (i *installer) makeFolders() error {
 	if err := os.MkdirAll(filepath.Dir(string(i.Root)), 0o755); err != nil {
 		return err
 	}
-	for _, folder := range i.release.folders {
+	for _, folder := range i.folders {
 		path, mode := i.Root.Path(folder), layout.FolderMode(folder)
 		err := os.Mkdir(path, mode)
 		if i.Changed = i.Changed || err == nil; err != nil && !errors.Is(err, fs.ErrExist) {

@@ -38,7 +38,7 @@ type Result struct {
 type installer struct {
 	Options
 	Result
-	release release
+	release
 	adopted bool
 }
 
@@ -57,12 +57,12 @@ func Install(options Options) (Result, error) {
 		return Result{}, fmt.Errorf("%w\nThe gates are as they were. Run the installer again to finish", err)
 	}
 	exam := doctor.Exam{Root: i.Root, PlainAudit: i.AllowPlainAudit}
-	exam.Permissions(i.release.shipped)
+	exam.Permissions(i.shipped)
 	i.Findings = exam.Findings()
 	return i.Result, nil
 }
 
-func (i *installer) run() error {
+func (i *installer) run() (err error) {
 	i.adopted = i.Root.IsInstall()
 	if err := i.makeFolders(); err != nil {
 		return err
@@ -72,17 +72,25 @@ func (i *installer) run() error {
 		return err
 	}
 	defer func() { _ = lock.Close() }()
-	files, err := i.stageFiles()
-	defer files.discard()
+	earlier, err := installedFiles(i.Root)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			i.sweep()
+		}
+	}()
+	staged, err := i.stageFiles()
 	if err != nil {
 		return err
 	}
 	missing := i.missingState()
-	if i.Changed = i.Changed || files.pending() || missing != 0; i.Changed {
+	if i.Changed = i.Changed || len(staged) > 0 || missing != 0; i.Changed {
 		if err := i.record(missing); err != nil {
 			return err
 		}
-		if err := files.commit(); err != nil {
+		if err := i.commit(staged, earlier); err != nil {
 			j := journal.Open(i.Root, audit.Who())
 			j.Event(audit.WhatInstall, controlplane.Version, "incomplete", "install failed: "+err.Error())
 			_ = j.Commit(audit.Append) // the error that counts is the first
@@ -137,7 +145,7 @@ func (i *installer) record(missing controlplane.Set) error {
 		}
 	}
 	j.Event(audit.WhatInstall, j.InstalledVersion(), controlplane.Version, why)
-	err = cmp.Or(durable.Sync(i.Root.Path(layout.State)), durable.Sync(i.Root.Path(layout.Audit)), j.Commit(appendTo))
+	err = cmp.Or(durable.Sync(i.Root.Path(layout.State), i.Root.Path(layout.Audit)), j.Commit(appendTo))
 	i.Warning = j.Warning
 	return err
 }

@@ -69,7 +69,7 @@ func (i *installer) checkPythonReader() error {
 }
 
 func (i *installer) checkFolders() error {
-	for _, folder := range i.release.folders[1:] {
+	for _, folder := range i.folders[1:] {
 		if info, err := os.Lstat(i.Root.Path(folder)); err == nil && !info.IsDir() {
 			return fmt.Errorf("%s is a symlink or a file, and must be a folder\nfix: %s  # then put a real folder there", i.Root.Path(folder), advice.Ctl(i.Root, "stop"))
 		}

@@ -2,11 +2,13 @@
 package install
 
 import (
-	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/manifest"
@@ -15,7 +17,7 @@ import (
 // release is an unpacked tarball, held in memory, so that the bytes that were checked are the
 // bytes that get installed.
 type release struct {
-	content map[string][]byte
+	content map[string][]byte // all that an install gets
 	shipped manifest.Manifest // what an install owns; etc/ is the operator's
 	folders []string          // each after its parent
 }
@@ -37,22 +39,24 @@ func loadRelease(folder string) (release, error) {
 			return release{}, fmt.Errorf("%s/%s does not list %s", folder, layout.Checksums, name)
 		}
 	}
-	names := listed.Names()
-	contents := make([][]byte, len(names))
-	err = inParallel(len(names), func(i int) (err error) {
-		contents[i], err = listed.Read(folder, names[i])
-		return err
-	})
 	r := release{content: map[string][]byte{}, shipped: manifest.Manifest{}}
-	for i, name := range names {
-		if r.content[name] = contents[i]; isShipped(name) {
-			r.shipped[name] = listed[name]
-		}
+	var readers errgroup.Group // hashing takes every core
+	var mutex sync.Mutex
+	for name, sum := range listed {
+		readers.Go(func() error {
+			content, err := listed.Read(folder, name)
+			mutex.Lock()
+			defer mutex.Unlock()
+			if isShipped(name) {
+				r.content[name], r.shipped[name] = content, sum
+			} else if slices.Contains(configuration, name) { // with a default, to compare the operator's with
+				r.content[name], r.content[defaultOf(name)], r.shipped[defaultOf(name)] = content, content, sum
+			}
+			return err
+		})
 	}
-	for _, name := range configuration { // to compare the operator's with
-		r.content[defaultOf(name)], r.shipped[defaultOf(name)] = r.content[name], listed[name]
-	}
-	r.folders = layout.FoldersFor(r.shipped.Names())
+	err = readers.Wait()
+	r.content[layout.Checksums], r.folders = r.shipped.Bytes(), layout.FoldersFor(r.shipped.Names())
 	return r, err
 }
 
@@ -63,15 +67,4 @@ func defaultOf(name string) string { return layout.Defaults + "/" + path.Base(na
 
 func isShipped(name string) bool {
 	return name == layout.Readme || strings.HasPrefix(name, layout.Bin+"/") || strings.HasPrefix(name, layout.Share+"/")
-}
-
-// inParallel overlaps hashing, and waiting for the disk, across files.
-func inParallel(count int, work func(i int) error) error {
-	failures := make([]error, count)
-	var workers sync.WaitGroup
-	for i := range count {
-		workers.Go(func() { failures[i] = work(i) })
-	}
-	workers.Wait()
-	return errors.Join(failures...)
 }

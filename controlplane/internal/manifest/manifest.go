@@ -52,7 +52,7 @@ func Parse(content []byte) (Manifest, error) {
 
 // Load reads a folder's SHA256SUMS.
 func Load(folder string) (Manifest, error) {
-	content, err := read(filepath.Join(folder, layout.Checksums), maxList)
+	content, err := ReadUpTo(filepath.Join(folder, layout.Checksums), maxList, unix.O_NOFOLLOW)
 	if err != nil {
 		return nil, err
 	}
@@ -92,10 +92,11 @@ func (m Manifest) Unlisted(folder, part string) (names []string, err error) {
 }
 
 // Read reads a regular file of bounded size, and neither follows a link nor hangs on a FIFO.
-func Read(path string) ([]byte, error) { return read(path, maxFile) }
+func Read(path string) ([]byte, error) { return ReadUpTo(path, maxFile, unix.O_NOFOLLOW) }
 
-func read(path string, limit int64) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+// ReadUpTo cannot be held up by a FIFO or an endless file.
+func ReadUpTo(path string, limit int64, flags int) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|flags, 0)
 	if err != nil {
 		return nil, err
 	}
