@@ -78,8 +78,9 @@ func TestAHostConfirmsOnlyOnceItsAgentsAreGone(t *testing.T) {
 	run.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	rig.StartCommand(t, run).Await("started")
 	require.NoError(t, syscall.Kill(-run.Process.Pid, syscall.SIGSTOP))
+	fromItself := rig.Start(t, h.fleetCommand("stop", "--config", l.path("operator.toml"))...)
 	require.Regexp(t, `alpha +UNCONFIRMED.*stopped, but (still running: 4242|cannot tell)`, l.fleet("stop").Exits(3))
-	h.fleet("stop", "--config", l.path("operator.toml")).Exits(3, "THIS HOST IS NOT CONFIRMED")
+	fromItself.Wait().Exits(3, "THIS HOST IS NOT CONFIRMED")
 	require.NoError(t, syscall.Kill(-run.Process.Pid, syscall.SIGCONT))
 	rig.Until(t, "the confirmation", func() bool { return strings.Contains(l.fleet("status").OK(), " confirmed") })
 }
