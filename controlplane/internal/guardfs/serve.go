@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -76,16 +77,17 @@ func Serve(config Config) error {
 		}
 		servers = append(servers, s)
 	}
-	slackenTimers()
 	if err := privilege.Drop(config.Agent.UID, config.Agent.GID, config.Agent.Groups, false); err != nil {
 		return fmt.Errorf("cannot act as %s: %w", config.Agent.Name, err)
-	}
-	for _, s := range servers {
-		go s.serve()
 	}
 	beats := time.NewTicker(beatEvery)
 	defer beats.Stop()
 	config.Beat()
+	// While requests flow, Go's monitor thread wakes every 20 µs. That takes a third of the time on a core shared with the agent.
+	_, _, _ = syscall.AllThreadsSyscall(syscall.SYS_PRCTL, syscall.PR_SET_TIMERSLACK, uintptr(time.Millisecond), 0)
+	for _, s := range servers {
+		go s.serve()
+	}
 	for mounted := len(servers); mounted > 0; {
 		select {
 		case err := <-ended:
@@ -99,15 +101,6 @@ func Serve(config Config) error {
 		}
 	}
 	return nil
-}
-
-// slackenTimers quiets Go's monitor thread. While requests flow it wakes every 20 µs, which takes
-// a third of the time where the server shares a core with the agent.
-func slackenTimers() {
-	threads, _ := os.ReadDir("/proc/self/task")
-	for _, thread := range threads {
-		_ = os.WriteFile("/proc/"+thread.Name()+"/timerslack_ns", []byte("1000000"), 0)
-	}
 }
 
 // stuck is asked before each beat. A request that has stepped aside is never stuck.
