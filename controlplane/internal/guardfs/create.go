@@ -81,7 +81,7 @@ func (s *server) openInstead(in *fuse.CreateIn, name string, out *fuse.CreateOut
 		return s.Create(nil, in, name, out)
 	}
 	status = fuse.ToStatus(unix.ESTALE) // for anything but a file, the kernel is to look again
-	if out.Attr.IsRegular() {
+	if out.IsRegular() {
 		status = s.Open(nil, &fuse.OpenIn{InHeader: fuse.InHeader{NodeId: out.NodeId}, Flags: in.Flags}, &out.OpenOut)
 	}
 	if !status.Ok() {
