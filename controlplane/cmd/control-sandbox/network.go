@@ -98,6 +98,10 @@ func (w work) restrictSelf(ownEtc *os.File) error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return err
 	}
+	// This stays open. Otherwise procfs makes the file anew when memory is short, and Landlock does not know it.
+	if _, err := unix.Open(controlplane.BootIDPath, unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
+		return err
+	}
 	return cmp.Or(
 		wall.Attach(ownEtc, "/etc"),
 		privilege.Drop(privilege.UID, privilege.UID, nil, true),

@@ -116,3 +116,13 @@ func TestTheNetworkHelperKeepsOnlyThePowerToRead(t *testing.T) {
 	require.FileExists(t, proc+"/root/etc/hosts")
 	require.NoFileExists(t, proc+"/root/etc/passwd")
 }
+
+// Mounting a filesystem again empties its cache of names, as a shortage of memory does.
+func TestTheGatesStayOpenWhenTheKernelEmptiesItsCaches(t *testing.T) {
+	s := newScene(t)
+	s.profile("agent", "")
+	agent := rig.StartShell(t, rig.Inside(t, "mount -t proc proc /proc", s.Confined("agent", "bash")...)...)
+	remount := []string{"nsenter", "--mount", "--target", strconv.Itoa(agent.Process.Process.Pid), "mount", "-o", "remount", "/proc"}
+	rig.Run(t, remount...).OK()
+	agent.Do("control-gate check save").OK()
+}
