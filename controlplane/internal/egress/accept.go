@@ -127,5 +127,7 @@ func targetOf(conn net.Conn) netip.AddrPort {
 
 func dial(ctx context.Context, target netip.AddrPort, prepare preparation) (*net.TCPConn, error) {
 	dialer := net.Dialer{Timeout: dialLimit, Control: prepare}
-	return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, target)
+	conn, err := dialer.DialContext(ctx, "tcp", target.String()) // DialTCP would bind first, and so use up the ports
+	tcp, _ := conn.(*net.TCPConn)
+	return tcp, err
 }

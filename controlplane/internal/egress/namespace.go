@@ -96,6 +96,8 @@ func (n *Namespace) build() (err error) {
 	}
 	// A name may lead to a low port on loopback after root is gone. If this fails, so does that connection.
 	_ = os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
+	// The host's choice may be BBR, whose pacing slows a loopback by a third.
+	_ = os.WriteFile("/proc/sys/net/ipv4/tcp_congestion_control", []byte("reno"), 0)
 	if n.queries, err = listenForQueries(); err != nil {
 		return err
 	}

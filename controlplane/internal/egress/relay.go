@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	chunkSize = 256 << 10
+	chunkSize = 512 << 10
+	bulkSize  = 64 << 10    // a piece this large is taken for the start of many
 	lastWords = time.Second // for what the peer said before it broke off
 )
 
@@ -90,7 +91,7 @@ func (r *relay) receive(agent, peer *net.TCPConn) {
 	go func() {
 		err := pump(peer, func(chunk []byte) error {
 			_, err := agent.Write(chunk)
-			if err == nil && len(chunk) >= chunkSize/4 {
+			if err == nil && len(chunk) >= bulkSize {
 				_, err = io.CopyN(agent, peer, 64*chunkSize) // bulk: spliced, with no copy
 			}
 			return err
