@@ -8,12 +8,15 @@ import (
 	"net"
 	"syscall"
 	"time"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 )
 
 // link is one connection to the server.
 type link struct {
 	*net.UnixConn
 	replies *bufio.Reader
+	waiting awake.Client
 }
 
 // dial waits for room in the queue of a server that is flooded with connections.
@@ -24,7 +27,7 @@ func dial(socket string, deadline time.Time) (*link, error) {
 	for {
 		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
 		if err == nil {
-			return &link{conn, bufio.NewReaderSize(conn, MaxLine+1)}, nil
+			return &link{UnixConn: conn, replies: bufio.NewReaderSize(conn, MaxLine+1)}, nil
 		} else if !errors.Is(err, syscall.EAGAIN) || time.Now().After(deadline) {
 			return nil, err
 		}
@@ -49,7 +52,9 @@ func (l *link) exchange(request string, deadline time.Time, watching bool) (Verd
 		// A server that turns a connection away says why first, so read even if this fails.
 		_, _ = l.Write([]byte(request))
 	}
-	line, err := l.replies.ReadSlice('\n')
+	var line []byte
+	var err error
+	l.waiting.Await(l, func() { line, err = l.replies.ReadSlice('\n') })
 	if err != nil {
 		return Verdict{}, err
 	}

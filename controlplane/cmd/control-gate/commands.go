@@ -15,6 +15,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/cli"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/server"
@@ -52,6 +53,7 @@ func serve(o options, words []string) int {
 	} else if err != nil {
 		program.Warn(err.Error() + "; until there is one, every answer is no")
 	}
+	awake.Serve()
 	debug.SetGCPercent(25) // the heap is tiny, and would otherwise fill 4 MB with garbage
 	ended, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()

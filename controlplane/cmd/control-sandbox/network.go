@@ -14,6 +14,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/egress"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/egress/keys"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/helper"
@@ -46,6 +47,7 @@ func (w work) network() error {
 		return fmt.Errorf("cannot give up root's powers: %w", err)
 	}
 
+	awake.Serve()
 	gates := permit.New(w.Root, recorder.Record)
 	withKeys.Serve(gates)
 	defer withKeys.Close()

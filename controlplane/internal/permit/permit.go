@@ -7,6 +7,7 @@ import (
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
@@ -16,10 +17,11 @@ type Gates struct {
 	// Record takes an event without waiting, and fills in the agent's name.
 	Record func(activity.Event)
 
-	root    layout.Root
-	reader  *controlplane.FastReader
-	mutex   sync.Mutex
-	periods map[controlplane.Set]Period
+	root     layout.Root
+	reader   *controlplane.FastReader
+	closings watch.Counter
+	mutex    sync.Mutex
+	periods  map[controlplane.Set]Period
 }
 
 // Period is a time during which a set of gates has been open without a break. Its context ends soon after it does.
@@ -34,7 +36,10 @@ type Period struct {
 
 // New decides from an install.
 func New(root layout.Root, record func(activity.Event)) *Gates {
-	return &Gates{Record: record, root: root, reader: controlplane.NewFastReader(string(root)), periods: map[controlplane.Set]Period{}}
+	return &Gates{
+		Record: record, root: root, reader: controlplane.NewFastReader(string(root)),
+		closings: watch.Counter{Path: root.Path(layout.Closings)}, periods: map[controlplane.Set]Period{},
+	}
 }
 
 // follow runs from the first period on, for the rest of the process's life.
@@ -46,6 +51,7 @@ func (g *Gates) follow() {
 
 // Check is a fresh decision. Every action needs global too.
 func (g *Gates) Check(needs controlplane.Set) controlplane.Decision {
+	awake.Request()
 	return g.reader.CheckSet(needs | controlplane.SetOf(controlplane.Global))
 }
 
@@ -62,10 +68,10 @@ func (g *Gates) Begin(needs controlplane.Set) Period {
 		return current
 	}
 	// The same count before and after the decision: a grant in between is no closing, and hides none.
-	for closings := watch.ReadClosings(g.root).Of(needs); ; {
+	for closings := g.closings.Read().Of(needs); ; {
 		current = Period{Needs: needs, gates: g, closings: closings}
 		open := g.Check(needs).Allow
-		if closings = watch.ReadClosings(g.root).Of(needs); closings == current.closings {
+		if closings = g.closings.Read().Of(needs); closings == current.closings {
 			current.Context, current.end = context.WithCancel(context.Background())
 			if g.periods[needs] = current; !open {
 				current.end()
@@ -78,7 +84,7 @@ func (g *Gates) Begin(needs controlplane.Set) Period {
 // Check is a fresh decision that also refuses if a gate has closed and opened again since Begin.
 func (p Period) Check() controlplane.Decision {
 	decision := p.gates.Check(p.Needs)
-	if decision.Allow && (p.Err() != nil || watch.ReadClosings(p.gates.root).Of(p.Needs) != p.closings) {
+	if decision.Allow && (p.Err() != nil || p.gates.closings.Read().Of(p.Needs) != p.closings) {
 		decision = controlplane.Decision{Cause: controlplane.CauseOff, Detail: "a gate was closed meanwhile"}
 	}
 	if !decision.Allow {
@@ -90,7 +96,7 @@ func (p Period) Check() controlplane.Decision {
 func (g *Gates) endPeriods() *controlplane.State {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	state, closings := g.reader.State(), watch.ReadClosings(g.root)
+	state, closings := g.reader.State(), g.closings.Read()
 	for needs, p := range g.periods {
 		if !state.Decide(needs).Allow || closings.Of(needs) != p.closings {
 			p.end()

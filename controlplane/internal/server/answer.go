@@ -6,6 +6,7 @@ import (
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
 
@@ -33,6 +34,7 @@ func (s *Server) answer(line, user string) (verdict gateclient.Verdict, watched 
 }
 
 func (s *Server) decide(gates controlplane.Set) controlplane.Decision {
+	awake.Request()
 	return s.queues[gates].decide(func() controlplane.Decision {
 		s.readings <- struct{}{}
 		defer func() { <-s.readings }()

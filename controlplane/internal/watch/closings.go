@@ -2,8 +2,12 @@ package watch
 
 import (
 	"fmt"
+	"io"
+	"io/fs"
+	"os"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -19,15 +23,38 @@ type Closings [controlplane.EmergencyStop + 1]uint64
 
 // ReadClosings takes what it cannot read for zero, which differs from any earlier count.
 func ReadClosings(root layout.Root) Closings {
-	// Three system calls where os.ReadFile makes ten: this runs for each chunk that an agent sends.
-	fd, err := unix.Open(root.Path(layout.Closings), unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return Closings{}
+	counter := Counter{Path: root.Path(layout.Closings)}
+	defer func() { _ = counter.held.Close() }()
+	return counter.Read()
+}
+
+// Counter is ReadClosings for each piece that an agent sends. Commands replace the file whole, so
+// it need not be read again while its name leads to the same one.
+type Counter struct {
+	Path string
+
+	mutex  sync.Mutex
+	held   *os.File // so that no other file gets its number
+	info   fs.FileInfo
+	counts Closings
+}
+
+// Read is safe for concurrent use.
+func (c *Counter) Read() Closings {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if now, err := os.Stat(c.Path); err == nil && os.SameFile(now, c.info) && now.ModTime().Equal(c.info.ModTime()) {
+		return c.counts
 	}
-	defer func() { _ = unix.Close(fd) }()
-	var content [512]byte
-	size, _ := unix.Read(fd, content[:])
-	return ParseClosings(content[:max(0, size)])
+	_ = c.held.Close()
+	c.held, _ = os.OpenFile(c.Path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	c.info, _ = c.held.Stat()
+	content, err := io.ReadAll(io.LimitReader(c.held, controlplane.MaxFileSize))
+	if err != nil {
+		c.info = nil
+	}
+	c.counts = ParseClosings(content)
+	return c.counts
 }
 
 // ParseClosings is the reverse of Bytes.

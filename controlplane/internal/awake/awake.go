@@ -1,0 +1,102 @@
+// Package awake keeps a thread from sleeping between requests that follow each other closely,
+// since waking an idle core takes longer than a decision. Rare requests and busy hosts get no polling.
+package awake
+
+import (
+	"os"
+	"runtime"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// span is the longest that a thread polls.
+	span = 250 * time.Microsecond
+	// After ownTurn it lets others run first, since the one that it waits for may be on its core.
+	ownTurn = 40 * time.Microsecond
+	// timerSlack slows the runtime's monitor thread, which would wake every 20 µs.
+	timerSlack = 2 * time.Millisecond
+	// A poller that has lost its core is not woken early, as a sleeper is. So it rests, for this many times its loss.
+	restFactor = 50
+)
+
+var (
+	epoch                  = time.Now()
+	lastRequest, restUntil atomic.Int64
+	clientPolls            atomic.Bool
+	requested              = make(chan struct{}, 1)
+)
+
+func now() int64 { return int64(time.Since(epoch)) }
+
+func pollAgain(since int64) bool {
+	before := now()
+	if before-since > int64(span) || before < restUntil.Load() {
+		return false
+	}
+	if before-since > int64(ownTurn) {
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	}
+	if lost := now() - before; lost > int64(span) {
+		restUntil.Store(before + restFactor*min(lost, int64(time.Second/restFactor)))
+	}
+	return true
+}
+
+// Serve makes this process a server that polls after Request. It runs Go on one thread at a
+// time, since a second would sleep on the same sockets and be woken for nothing.
+func Serve() {
+	runtime.GOMAXPROCS(1)
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0)
+	fd, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
+	if err != nil {
+		return
+	}
+	own, _ := os.NewFile(uintptr(fd), "awake").SyscallConn()
+	go func() {
+		for range requested {
+			// Waiting for an event that is already there makes the runtime look at all sockets, and come back.
+			_ = own.Read(func(uintptr) (done bool) {
+				if done = !pollAgain(lastRequest.Load()); !done {
+					_, _ = unix.Write(fd, []byte{1, 7: 0})
+				}
+				return done
+			})
+		}
+	}()
+}
+
+// Request notes that one has come.
+func Request() {
+	if at := now(); at-lastRequest.Swap(at) < int64(span) {
+		select {
+		case requested <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Client polls for replies while they come quickly. It is for one goroutine, and one in a process polls at a time.
+type Client struct {
+	quick bool
+}
+
+// Await calls read, which waits for a reply on conn.
+func (c *Client) Await(conn syscall.Conn, read func()) {
+	asked := now()
+	if c.quick && clientPolls.CompareAndSwap(false, true) {
+		if raw, err := conn.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) {
+				for ready := 0; ready == 0 && pollAgain(asked); {
+					ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+				}
+			})
+		}
+		clientPolls.Store(false)
+	}
+	read()
+	c.quick = now()-asked < int64(span)
+}
