@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/signal"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,6 +18,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/permit"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/profile"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/starter"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
 const program cli.Program = helper.Program
@@ -80,12 +80,8 @@ func (w work) startServers(terminated context.Context) error {
 		return err
 	}
 	w.line.Beat()
-	go w.keepBeating()
+	w.keepBeating()
 	return starter.Serve(terminated, requests, w.profile.MCPs)
 }
 
-func (w work) keepBeating() {
-	for range time.Tick(helper.Silence / 3) {
-		w.line.Beat()
-	}
-}
+func (w work) keepBeating() { watch.Every(helper.Silence/3, w.line.Beat) }

@@ -56,7 +56,7 @@ func (w work) network() error {
 	if err := w.line.Ready(namespace.File()); err != nil {
 		return err
 	}
-	go w.keepBeating()
+	w.keepBeating()
 	w.line.AwaitEnd(withKeys.Started)
 	namespace.Drain()
 	return nil

@@ -17,8 +17,6 @@ const (
 	span = 250 * time.Microsecond
 	// After ownTurn it lets others run first, since the one that it waits for may be on its core.
 	ownTurn = 40 * time.Microsecond
-	// timerSlack slows the runtime's monitor thread, which would wake every 20 µs.
-	timerSlack = 2 * time.Millisecond
 	// A poller that has lost its core is not woken early, as a sleeper is. So it rests, for this many times its loss.
 	restFactor = 50
 )
@@ -46,11 +44,17 @@ func pollAgain(since int64) bool {
 	return true
 }
 
+// SlowMonitor lets the timers of this process and its children be a millisecond late. While requests
+// flow, Go's monitor thread would wake every 20 µs, which takes a third of a core that it shares.
+func SlowMonitor() {
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(time.Millisecond), 0)
+}
+
 // Serve makes this process a server that polls after Request. It runs Go on one thread at a
 // time, since a second would sleep on the same sockets and be woken for nothing.
 func Serve() {
 	runtime.GOMAXPROCS(1)
-	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0)
+	SlowMonitor()
 	fd, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
 	if err != nil {
 		return

@@ -3,9 +3,9 @@ package confine
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -107,26 +107,27 @@ func watchOver(role helper.Role, line helper.Line, fail func(error)) {
 // watchFolders ends the run if the host moves or replaces a guarded or hidden folder. The wall
 // stays on the old one, so the new one would be unguarded.
 func watchFolders(entries profile.Entries, fail func(error)) error {
+	were := map[*os.File]fs.FileInfo{} // kept open, so that their numbers are not used again
 	for _, e := range entries {
 		if e.Access == profile.Scratch {
 			continue
 		}
-		folder, err := os.OpenFile(e.Path, unix.O_PATH, 0) // kept open, so that its number is not used again
+		folder, err := os.OpenFile(e.Path, unix.O_PATH, 0)
+		if err == nil {
+			were[folder], err = folder.Stat()
+		}
 		if err != nil {
 			return err
 		}
-		was, err := folder.Stat()
-		if err != nil {
-			return err
-		}
-		go func() {
-			for range time.Tick(watch.Interval) {
-				if is, err := os.Lstat(e.Path); err != nil || !os.SameFile(was, is) {
+	}
+	if len(were) > 0 {
+		watch.Every(watch.Interval, func() {
+			for folder, was := range were {
+				if is, err := os.Lstat(folder.Name()); err != nil || !os.SameFile(was, is) {
 					fail(fmt.Errorf("%s was moved or replaced on the host", folder.Name()))
-					return
 				}
 			}
-		}()
+		})
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/helper"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/wall"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
 // lastWords is how long the network helper may go on after the agent, to send on_close.
@@ -49,7 +50,7 @@ func (o *outside) Begin(record func(activity.Event)) ([]*os.File, error) {
 		o.start(program, helper.OnClose, unwatched, answerOutside)
 	}
 	handed[fileEvents] = o.events()
-	go keepCopies(etc)()
+	keepCopies(etc)
 	o.start(program, helper.Network, files...)
 	if o.err == nil {
 		o.line, o.err = helper.Connect(near)
@@ -110,9 +111,8 @@ func (o *outside) End() {
 	o.collecting.Wait()
 }
 
-// keepCopies copies the host's files for resolving names to the network helper's /etc. The
-// function that it returns keeps them current.
-func keepCopies(etc *os.File) (forever func()) {
+// keepCopies copies the host's files for resolving names to the network helper's /etc, and keeps them current.
+func keepCopies(etc *os.File) {
 	copied := map[string][]byte{}
 	refresh := func() {
 		for _, name := range wall.NameFiles {
@@ -124,9 +124,5 @@ func keepCopies(etc *os.File) (forever func()) {
 		}
 	}
 	refresh()
-	return func() {
-		for range time.Tick(2 * time.Second) {
-			refresh()
-		}
-	}
+	watch.Every(2*time.Second, refresh)
 }

@@ -8,14 +8,15 @@ import (
 	"os"
 	"slices"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/permit"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/privilege"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
 // Config is what one run needs served.
@@ -80,24 +81,19 @@ func Serve(config Config) error {
 	if err := privilege.Drop(config.Agent.UID, config.Agent.GID, config.Agent.Groups, false); err != nil {
 		return fmt.Errorf("cannot act as %s: %w", config.Agent.Name, err)
 	}
-	beats := time.NewTicker(beatEvery)
-	defer beats.Stop()
-	config.Beat()
-	// While requests flow, Go's monitor thread wakes every 20 µs. That takes a third of the time on a core shared with the agent.
-	_, _, _ = syscall.AllThreadsSyscall(syscall.SYS_PRCTL, syscall.PR_SET_TIMERSLACK, uintptr(time.Millisecond), 0)
+	awake.SlowMonitor()
 	for _, s := range servers {
 		go s.serve()
 	}
-	for mounted := len(servers); mounted > 0; {
-		select {
-		case err := <-ended:
-			if mounted--; err != nil {
-				return err
-			}
-		case <-beats.C:
-			if !slices.ContainsFunc(servers, (*server).stuck) {
-				config.Beat()
-			}
+	config.Beat()
+	defer watch.Every(beatEvery, func() {
+		if !slices.ContainsFunc(servers, (*server).stuck) {
+			config.Beat()
+		}
+	})()
+	for range servers {
+		if err := <-ended; err != nil {
+			return err
 		}
 	}
 	return nil

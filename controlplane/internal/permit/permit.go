@@ -4,6 +4,7 @@ package permit
 import (
 	"context"
 	"sync"
+	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
@@ -42,9 +43,12 @@ func New(root layout.Root, record func(activity.Event)) *Gates {
 	}
 }
 
+// Watcher beats only once a second, since no action relies on it: each gets a decision of its own.
+func (g *Gates) Watcher() *watch.Watcher { return watch.NewEvery(g.root, time.Second) }
+
 // follow runs from the first period on, for the rest of the process's life.
 func (g *Gates) follow() {
-	for watcher := watch.New(g.root); ; {
+	for watcher := g.Watcher(); ; {
 		watcher.Wait(g.endPeriods())
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/sandbox"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
 // wishLasts is how long after a key a stop of the command counts as the operator's wish.
@@ -33,11 +34,11 @@ func (a *attendant) attend(signals chan os.Signal) ending {
 	if a.process != nil {
 		signal.Notify(signals, unix.SIGTSTP)
 	}
-	beats := time.NewTicker(beatInterval)
-	defer beats.Stop()
+	beats := make(chan struct{}, 1)
+	defer watch.Every(beatInterval, func() { offer(beats, struct{}{}) })()
 	for send(a.link, order{}); ; {
 		select {
-		case <-beats.C:
+		case <-beats:
 			send(a.link, order{})
 		case caught := <-signals:
 			if caught == unix.SIGTSTP {

@@ -13,7 +13,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
 
-// Interval is the longest that Wait sleeps.
+// Interval is the usual time between beats, and so the longest that Wait sleeps.
 const Interval = 250 * time.Millisecond
 
 // A mount or a renamed ancestor gives no event, so the watches are also renewed now and then.
@@ -29,18 +29,28 @@ type Watcher struct {
 	events *os.File // nil where inotify cannot be had
 	buffer [4096]byte
 
-	nextBeat time.Time
-	beats    int
-	stale    bool // something happened, perhaps to a watched folder
+	due       chan struct{} // has a value while a beat is
+	stopBeats func()
+	beats     int
+	stale     bool // something happened, perhaps to a watched folder
 }
 
 // New starts watching. Read the state after this, so that no change falls in between.
-func New(root layout.Root) *Watcher {
-	w := &Watcher{root: root, nextBeat: time.Now().Add(Interval)}
+func New(root layout.Root) *Watcher { return NewEvery(root, Interval) }
+
+// NewEvery is New with another time between beats.
+func NewEvery(root layout.Root, interval time.Duration) *Watcher {
+	w := &Watcher{root: root, due: make(chan struct{}, 1)}
 	if fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err == nil {
 		w.fd, w.events = fd, os.NewFile(uintptr(fd), "inotify")
 		w.attach()
 	}
+	w.stopBeats = Every(interval, func() {
+		if len(w.due) == 0 {
+			w.due <- struct{}{}
+		}
+		_ = w.events.SetReadDeadline(time.Unix(1, 0))
+	})
 	return w
 }
 
@@ -58,33 +68,37 @@ func (w *Watcher) attach() {
 }
 
 // Wait returns at the next change, when a grant in the last state read expires, or at the next
-// beat. Beats come every Interval, whatever happens between them.
+// beat. Beats keep their time, whatever happens between them.
 func (w *Watcher) Wait(last *controlplane.State) (beat bool) {
-	until := w.nextBeat
+	left := time.Hour
 	for g := range last.Open().Gates {
-		if left := last.EndsMS(g) - last.UptimeMS; left < time.Until(until).Milliseconds() {
-			until = time.Now().Add(time.Duration(left) * time.Millisecond)
-		}
+		left = time.Duration(min(left.Milliseconds(), last.EndsMS(g)-last.UptimeMS)) * time.Millisecond
 	}
 	if w.events == nil {
-		time.Sleep(time.Until(until))
-	} else {
-		w.awaitEvent(until)
+		select {
+		case <-w.due:
+			return true
+		case <-time.After(left):
+			return false
+		}
 	}
-	if beat = !time.Now().Before(w.nextBeat); beat {
-		w.nextBeat, w.beats = time.Now().Add(Interval), w.beats+1
+	if w.stale || w.beats%beatsPerAttach == beatsPerAttach-1 {
+		w.attach()
+	}
+	// A beat that comes after this look also ends the read.
+	if _ = w.events.SetReadDeadline(time.Now().Add(left)); len(w.due) == 0 {
+		n, _ := w.events.Read(w.buffer[:])
+		w.stale = n > 0
+	}
+	if beat = len(w.due) > 0; beat {
+		<-w.due
+		w.beats++
 	}
 	return beat
 }
 
-func (w *Watcher) awaitEvent(until time.Time) {
-	if w.stale || w.beats%beatsPerAttach == beatsPerAttach-1 {
-		w.attach()
-	}
-	_ = w.events.SetReadDeadline(until)
-	n, _ := w.events.Read(w.buffer[:])
-	w.stale = n > 0
-}
-
 // Close stops watching.
-func (w *Watcher) Close() { _ = w.events.Close() }
+func (w *Watcher) Close() {
+	w.stopBeats()
+	_ = w.events.Close()
+}

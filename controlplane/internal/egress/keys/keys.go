@@ -12,7 +12,6 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/permit"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/profile"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
 // Config is what a run gives to Open.
@@ -68,7 +67,7 @@ func (k *Keys) Serve(gates *permit.Gates) {
 func (k *Keys) Started() {
 	for _, g := range k.guards {
 		if len(g.onClose) > 0 {
-			watcher := watch.New(g.root)
+			watcher := g.gates.Watcher()
 			g.look() // now, so that no closing can come first
 			go g.follow(watcher)
 		}
