@@ -1,7 +1,10 @@
 package main
 
 import (
+	"bufio"
 	"fmt"
+	"io"
+	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -10,6 +13,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/bare"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/naive"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
 )
 
 func (b *bench) processes(emptyProgram, leastProgram string) {
@@ -54,20 +58,38 @@ func (b *bench) sockets() {
 			}
 			ours := &side{name: fmt.Sprintf("Socket, %d at once, %s", clients, q.name), sample: atOnce(q, ourAsks), memoryMB: func() float64 { return peakMB(b.gate) }}
 			opa := &side{name: "OPA's server", sample: atOnce(q, opaAsks), memoryMB: func() float64 { return peakMB(b.opa) }}
-			sides := []*side{ours, opa}
-			if clients == 1 && q.allow {
-				sides = append(sides, &side{name: "a server that never sleeps and makes the bare system calls", sample: repeated(4000, b.bareServer())})
-			}
-			interleave(20, sides...)
+			interleave(20, ours, opa)
 			printFaster(ours, opa)
-			for _, floor := range sides[2:] {
-				printWithin(ours, floor)
-			}
 			for _, hangUp := range hangUps {
 				hangUp()
 			}
 		}
 	}
+	b.sleepingSockets()
+}
+
+// sleepingSockets times what polling does not help: a client in another language, and rare requests.
+func (b *bench) sleepingSockets() {
+	askOPA, conn := b.askOPA("save"), must(net.Dial("unix", b.socket))
+	defer func() { check(conn.Close()) }()
+	replies := bufio.NewReader(conn)
+	askUs := func() {
+		must(io.WriteString(conn, "check save\n"))
+		expect(must(replies.ReadString('\n')) == gateclient.Allowed, "the server")
+	}
+	sides := func(name string, count int) (ours, opa *side) {
+		return &side{name: name, sample: repeated(count, askUs)}, &side{name: "OPA's server", sample: repeated(count, func() { expect(askOPA(), "OPA") })}
+	}
+	ours, opa := sides("Socket, a client that sleeps", 4000)
+	floor := &side{name: "a server that never sleeps and makes the bare system calls", sample: repeated(4000, b.bareServer())}
+	interleave(10, ours, opa, floor)
+	printFaster(ours, opa)
+	printWithin(ours, floor)
+
+	ours, opa = sides("Socket, such a client after a pause of 2 ms", 1)
+	pause := func() { time.Sleep(2 * time.Millisecond) }
+	interleave(1000, ours.after(pause), opa.after(pause))
+	printFaster(ours, opa)
 }
 
 // atOnce has all clients ask back to back until they have asked so often between them.

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"io"
+	"net"
 	"os"
 	"os/exec"
 	"time"
@@ -11,7 +13,11 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/bare"
 )
 
-const echoCommand = "echo"
+const (
+	echoCommand  = "echo"
+	relayCommand = "relay"
+	relayAddress = "127.0.0.1:3128"
+)
 
 // bareServer is the least that any server could do. While requests come it never sleeps: it
 // polls, makes the bare system calls and replies. Its client sleeps, as every caller does.
@@ -39,5 +45,19 @@ func echoForEver(root string) {
 		must(unix.Read(0, message))
 		decide()
 		must(unix.Write(0, message))
+	}
+}
+
+// relayForEver is the least that a process between a client and a server can do: it splices both
+// ways. It checks nothing, and its client looks up no name.
+func relayForEver() {
+	pass := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		_ = to.Close()
+	}
+	for listener := must(net.Listen("tcp", relayAddress)); ; {
+		client, server := must(listener.Accept()), must(net.Dial("tcp", serverAddress))
+		go pass(client, server)
+		go pass(server, client)
 	}
 }

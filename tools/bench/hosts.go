@@ -17,9 +17,10 @@ import (
 )
 
 const (
-	fetchCommand = "fetch-for-ever"
-	benchURL     = "http://bench.test/"
-	bulkSize     = 512 << 20
+	fetchCommand  = "fetch-for-ever"
+	benchURL      = "http://bench.test/"
+	serverAddress = "203.0.113.1:80"
+	bulkSize      = 512 << 20
 )
 
 // outsideTest lets the benchmark use the tests' network.
@@ -46,25 +47,28 @@ func (b *bench) hosts() {
 	defer t.end()
 	network := rig.NewNetwork(t)
 	network.Name("203.0.113.1", "bench.test")
-	listener := network.Listen("203.0.113.1:80")
+	listener := network.Listen(serverAddress)
 	go func() { _ = http.Serve(listener, http.HandlerFunc(serveBytes)) }()
 
 	client := b.path("client/bench")
 	run("install", "-D", must(os.Executable()), client)
 	confined, peer := b.sandboxes(fmt.Sprintf("scratch = [%q]", b.path("client")))
 	var fetchers []fetcher
-	for _, wrapper := range [][]string{{"env", "-i"}, confined, peer} {
+	b.start(network.Command(client, relayCommand)...)
+	for _, wrapper := range [][]string{{"env", "-i"}, confined, peer, {"env", "-i", "http_proxy=" + relayAddress}} {
 		fetchers = append(fetchers, startFetcher(t, network.Command(append(wrapper, client, fetchCommand)...)))
 	}
 	for _, job := range []struct {
 		name, order string
 		rounds      int
-	}{{"a new connection", "new 50", 30}, {"a kept connection", "kept 200", 30}, {"512 MiB down", "down 1", 3}, {"512 MiB up", "up 1", 3}} {
+	}{{"a new connection", "new 50", 30}, {"a kept connection", "kept 200", 30}, {"512 MiB down", "down 1", 5}, {"512 MiB up", "up 1", 5}} {
 		direct := &side{name: "direct", sample: fetchers[0].sampler(job.order)}
 		ours := &side{name: "`[[host]]`, " + job.name, sample: fetchers[1].sampler(job.order)}
 		theirs := &side{name: peerName, sample: fetchers[2].sampler(job.order)}
-		interleave(job.rounds, direct, ours, theirs)
+		floor := &side{name: "a bare relay", sample: fetchers[3].sampler(job.order)}
+		interleave(job.rounds, direct, ours, theirs, floor)
 		printWithin(ours, direct)
+		printWithin(ours, floor)
 		printFaster(ours, theirs)
 		if job.name == "a kept connection" {
 			added := func(s *side) time.Duration { return s.percentile(50) - direct.percentile(50) }

@@ -100,9 +100,11 @@ func (b *bench) keys() {
 	filtered := confined("node", "-e", mcpClient, "control-gate", "mcp", "everything")
 	compare("direct", []string{"node", "-e", mcpClient, mcpServer}, filtered,
 		[][2]string{{"`[[mcp]]`, a free call", "echo"}, {"`[[mcp]]`, a gated call", "get-sum"}})
-	// The relay and the filter can be no faster than two bare copies each way.
-	compare("through `cat` twice", []string{"node", "-e", mcpClient, "sh", "-c", "cat | cat | " + mcpServer + " | cat | cat"}, filtered,
-		[][2]string{{"`[[mcp]]`, a gated call", "get-sum"}})
+	// No filter can be faster than one bare copy each way, and ours with its relay than two.
+	for _, floor := range [][2]string{{"once", "cat | " + mcpServer + " | cat"}, {"twice", "cat | cat | " + mcpServer + " | cat | cat"}} {
+		compare("through `cat` "+floor[0], []string{"node", "-e", mcpClient, "sh", "-c", floor[1]}, filtered,
+			[][2]string{{"`[[mcp]]`, a gated call", "get-sum"}})
+	}
 }
 
 // tradeForEver takes orders such as "POST 50", and prints how long each request took.

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -17,6 +18,7 @@ type queue struct {
 
 func (q *queue) decide(read func() controlplane.Decision) controlplane.Decision {
 	begunBefore := q.begun.Load()
+	runtime.Gosched() // so that requests which have come too get here first
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	if q.begun.Load() == begunBefore {
