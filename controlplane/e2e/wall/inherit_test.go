@@ -60,7 +60,7 @@ func TestAFileOnStandardInputCannotBeChanged(t *testing.T) {
 		return rig.Run(t, append([]string{"sh", "-c", `exec <"$0"; read -r first; "$@"`, s.at("reports/task")}, argv...)...)
 	}
 	require.Equal(t, "two\n", fed(s.Confined("agent", "cat")...).OK())
-	for _, change := range []string{"echo three >>/dev/stdin", "chmod 664 /dev/stdin"} {
+	for _, change := range []string{"echo three >>/dev/stdin", "chmod 664 /dev/stdin", `perl -e 'truncate "/dev/stdin", 4 or exit warn $!'`} {
 		fed(s.Confined("agent", "bash", "-c", change)...).Exits(1, "Read-only")
 		fed(rig.As(t, rig.Agent, "bash", "-c", change)...).OK()
 	}

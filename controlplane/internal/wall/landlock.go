@@ -23,7 +23,8 @@ const (
 
 	refusesSockets = 9 // a version of Landlock
 
-	writes = ll.AccessFSWriteFile | ll.AccessFSTruncate | ll.AccessFSRemoveDir | ll.AccessFSRemoveFile | ll.AccessFSRefer |
+	// Truncation is left to the read-only mounts. To rule on it, Landlock would walk the path of each file that is opened for reading.
+	writes = ll.AccessFSWriteFile | ll.AccessFSRemoveDir | ll.AccessFSRemoveFile | ll.AccessFSRefer |
 		ll.AccessFSMakeDir | ll.AccessFSMakeReg | ll.AccessFSMakeSock | ll.AccessFSMakeFifo | ll.AccessFSMakeSym
 )
 
@@ -32,7 +33,7 @@ const (
 func restrictWrites(entries profile.Entries) error {
 	rules := []landlock.Rule{
 		landlock.PathAccess(ll.AccessFSResolveUnix, controlplane.RunFolder),
-		landlock.PathAccess(ll.AccessFSWriteFile|ll.AccessFSTruncate, "/dev", "/proc", console).IgnoreIfMissing(),
+		landlock.PathAccess(ll.AccessFSWriteFile, "/dev", "/proc", console).IgnoreIfMissing(),
 	}
 	for _, e := range entries {
 		if e.Access < profile.ReadOnly || slices.Contains(profile.FreshFolders, e.Path) {
