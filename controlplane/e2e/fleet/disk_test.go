@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -57,6 +58,7 @@ func TestAClearingIsNotedOnceTheDiskTakesItAgain(t *testing.T) {
 		revision := regexp.MustCompile(`"ModRevision" : (\d+)`).FindStringSubmatch(l.etcdctl("root", "get", stopKey, "-w", "fields").OK())
 		return strings.Contains(l.etcdctl("root", "get", "/control-plane/hosts/alpha").OK(), `"obeyed":`+revision[1])
 	})
+	time.Sleep(time.Second) // so that it has failed to write the last of it too
 	rig.Run(t, "umount", "--lazy", h.Path("state")).OK()
 	h.awaitNoStop()
 	h.GrantAll()
