@@ -5,7 +5,9 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"runtime"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -14,9 +16,10 @@ import (
 )
 
 const (
-	echoCommand  = "echo"
-	relayCommand = "relay"
-	relayAddress = "127.0.0.1:3128"
+	echoCommand   = "echo"
+	filterCommand = "filter"
+	relayCommand  = "relay"
+	relayAddress  = "127.0.0.1:3128"
 )
 
 // bareServer is the least that any server could do. While requests come it never sleeps: it
@@ -60,4 +63,13 @@ func relayForEver() {
 		go pass(client, server)
 		go pass(server, client)
 	}
+}
+
+// execFiltered runs a command under a seccomp filter that allows everything, which is the least that one costs.
+func execFiltered(argv []string) {
+	runtime.LockOSThread()
+	filter := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW}}
+	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, uintptr(unsafe.Pointer(&filter)))
+	expect(errno == 0, "seccomp")
+	check(unix.Exec(must(exec.LookPath(argv[0])), argv, os.Environ()))
 }

@@ -17,7 +17,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/rig"
 )
 
-var folderRounds = flag.Int("folder-rounds", 1, "how often each workload runs in guarded folders, at about 40 s a round")
+var folderRounds = flag.Int("folder-rounds", 1, "how often each workload runs in guarded folders, and a fifth of how often in scratch; a round takes about 90 s")
 
 // workloads run in this order, each on what the earlier ones left. Before one that is marked cold,
 // the second passes for which FUSE believes names and sizes.
@@ -50,7 +50,7 @@ type shell struct {
 }
 
 func (b *bench) shell(folder string, argv ...string) shell {
-	command := exec.Command(argv[0], append(argv[1:], "env", "-C", folder, "HOME=/nonexistent", "FROM="+b.path("from"), "bash", "-e")...)
+	command := exec.Command(argv[0], append(argv[1:], "env", "-i", "-C", folder, "PATH=/usr/bin:/bin", "HOME=/nonexistent", "FROM="+b.path("from"), "bash", "-e")...)
 	command.Stderr = os.Stderr
 	s := shell{must(command.StdinPipe()), bufio.NewReader(must(command.StdoutPipe())), command}
 	check(command.Start())
@@ -72,12 +72,18 @@ func (s shell) end() {
 	check(s.command.Wait())
 }
 
+// place is a folder of the benchmark's, and the start of the command line that works in it.
+type place struct {
+	name    string
+	wrapper []string
+}
+
 // folders times guarded folders beside bindfs, which checks nothing, and scratch beside no wall at all.
 func (b *bench) folders() {
 	root := b.install("folders")
 	run(b.command("controlctl", root, "grant", "delete", "--why", "benchmark")...)
 	b.makeSources()
-	for _, name := range []string{"guarded", "bound", "bindfs", "scratch", "native"} {
+	for _, name := range []string{"guarded", "bound", "bindfs", "scratch", "native", "seccomp"} {
 		run("install", "-d", "-o", rig.Agent, "-g", rig.Agent, b.path(name))
 	}
 	b.write("folders/etc/agents/bench.toml", fmt.Sprintf("user = %q\nworkdir = \"/\"\n[files]\nguarded = [%q]\nscratch = [%q, %q]\n",
@@ -86,13 +92,20 @@ func (b *bench) folders() {
 	defer func() { check(syscall.Unmount(b.path("bindfs"), syscall.MNT_DETACH)) }()
 	confined := b.command("control-gate", root, "run", "--profile", "bench", "--")
 	plain := []string{"setpriv", "--reuid", rig.Agent, "--regid", rig.Agent, "--clear-groups"}
-	names := []string{"guarded", "bindfs", "scratch", "native"}
-	shells, sides := make([]shell, len(names)), make([][4]side, len(workloads))
-	for n, name := range names {
-		shells[n] = b.shell(b.path(name), [][]string{confined, plain}[n%2]...)
-		defer shells[n].end()
+	filtered := append([]string{must(os.Executable()), filterCommand}, plain...)
+	b.compareFolders(*folderRounds, printFaster, place{"guarded", confined}, place{"bindfs", plain})
+	b.compareFolders(5**folderRounds, printWithin, place{"scratch", confined}, place{"native", plain}, place{"seccomp", filtered})
+}
+
+// compareFolders reports each workload beside the second place, and the mean beside every other.
+func (b *bench) compareFolders(rounds int, report func(ours, other *side), places ...place) {
+	var shells []shell
+	for _, p := range places {
+		shells = append(shells, b.shell(b.path(p.name), p.wrapper...))
+		defer shells[len(shells)-1].end()
 	}
-	for range *folderRounds {
+	sides := make([][3]side, len(workloads))
+	for range rounds {
 		syscall.Sync() // or this round would pay for writing out the last one's files
 		for w, workload := range workloads {
 			if workload.cold {
@@ -101,22 +114,23 @@ func (b *bench) folders() {
 			for _, n := range rand.Perm(len(shells)) {
 				b.warmMemory(workload.megabytes)
 				s := &sides[w][n]
-				s.name, s.times = workload.name+", "+names[n], append(s.times, shells[n].time(workload.script))
+				s.name, s.times = workload.name+", "+places[n].name, append(s.times, shells[n].time(workload.script))
 				slices.Sort(s.times)
 			}
 		}
 	}
-	for pair, report := range []func(ours, other *side){printFaster, printWithin} {
+	for n := 1; n < len(places); n++ {
 		var logs, count float64
 		for w := range sides {
-			if ours, other := &sides[w][2*pair], &sides[w][2*pair+1]; workloads[w].name != "" {
-				other.name = names[2*pair+1]
-				report(ours, other)
+			if ours, other := &sides[w][0], &sides[w][n]; workloads[w].name != "" {
+				if other.name = places[n].name; n == 1 {
+					report(ours, other)
+				}
 				logs, count = logs+math.Log(ratio(ours, other)), count+1
 			}
 		}
-		mean := []string{fmt.Sprintf("%.2fx as fast", math.Exp(-logs/count)), fmt.Sprintf("%.2fx the time", math.Exp(logs/count))}[pair]
-		fmt.Printf("| Geometric mean, %s | | | | %s | | | | %s |\n", names[2*pair], names[2*pair+1], mean)
+		mean := math.Exp(logs / count)
+		fmt.Printf("| Geometric mean, %s | | | | %s | | | | %.3fx the time, %.2fx as fast |\n", places[0].name, places[n].name, mean, 1/mean)
 	}
 }
 

@@ -25,6 +25,8 @@ func main() {
 		echoForEver(os.Args[2])
 	case len(os.Args) == 5 && os.Args[1] == serveCommand:
 		serveForEver(os.Args[2:])
+	case len(os.Args) > 2 && os.Args[1] == filterCommand:
+		execFiltered(os.Args[2:])
 	case len(os.Args) == 2 && os.Args[1] == relayCommand:
 		relayForEver()
 	case len(os.Args) == 2 && os.Args[1] == fetchCommand:
