@@ -1,5 +1,5 @@
 // Package awake keeps a thread from sleeping between requests that follow each other closely,
-// since waking an idle core takes longer than a decision. Rare requests and busy hosts get no polling.
+// since waking an idle core takes longer than a decision. Rare requests, busy hosts and a single core get no polling.
 package awake
 
 import (
@@ -32,7 +32,7 @@ func now() int64 { return int64(time.Since(epoch)) }
 
 func pollAgain(since int64) bool {
 	before := now()
-	if before-since > int64(span) || before < restUntil.Load() {
+	if before-since > int64(span) || before < restUntil.Load() || runtime.NumCPU() == 1 {
 		return false
 	}
 	if before-since > int64(ownTurn) {
