@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 )
 
@@ -16,7 +18,7 @@ import (
 type link struct {
 	*net.UnixConn
 	replies *bufio.Reader
-	waiting awake.Client
+	waiting awake.Waiter
 }
 
 // dial waits for room in the queue of a server that is flooded with connections.
@@ -52,9 +54,7 @@ func (l *link) exchange(request string, deadline time.Time, watching bool) (Verd
 		// A server that turns a connection away says why first, so read even if this fails.
 		_, _ = l.Write([]byte(request))
 	}
-	var line []byte
-	var err error
-	l.waiting.Await(l, func() { line, err = l.replies.ReadSlice('\n') })
+	line, err := l.readLine()
 	if err != nil {
 		return Verdict{}, err
 	}
@@ -69,4 +69,26 @@ func (l *link) exchange(request string, deadline time.Time, watching bool) (Verd
 		return Verdict{}, errors.New("broken reply, or one of another version")
 	}
 	return verdict, nil
+}
+
+func (l *link) readLine() (line []byte, err error) {
+	read := func() { line, err = l.replies.ReadSlice('\n') }
+	l.waiting.Wait(func() bool {
+		if !l.isReadable() {
+			return false
+		}
+		read()
+		return true
+	}, read)
+	return line, err
+}
+
+func (l *link) isReadable() (readable bool) {
+	if raw, err := l.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			readable = ready != 0
+		})
+	}
+	return readable
 }

@@ -24,7 +24,7 @@ const (
 var (
 	epoch                  = time.Now()
 	lastRequest, restUntil atomic.Int64
-	clientPolls            atomic.Bool
+	waiterPolls            atomic.Bool
 	requested              = make(chan struct{}, 1)
 )
 
@@ -83,24 +83,23 @@ func Request() {
 	}
 }
 
-// Client polls for replies while they come quickly. It is for one goroutine, and one in a process polls at a time.
-type Client struct {
+// Waiter is for one goroutine that waits for one message after another. It polls if the last one
+// came quickly, and if no other in the process is polling.
+type Waiter struct {
 	quick bool
 }
 
-// Await calls read, which waits for a reply on conn.
-func (c *Client) Await(conn syscall.Conn, read func()) {
-	asked := now()
-	if c.quick && clientPolls.CompareAndSwap(false, true) {
-		if raw, err := conn.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) {
-				for ready := 0; ready == 0 && pollAgain(asked); {
-					ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-				}
-			})
+// Wait calls arrived until that is true. If it gives up, it calls sleep.
+func (w *Waiter) Wait(arrived func() bool, sleep func()) {
+	began, done := now(), false
+	if w.quick && waiterPolls.CompareAndSwap(false, true) {
+		for !done && pollAgain(began) {
+			done = arrived()
 		}
-		clientPolls.Store(false)
+		waiterPolls.Store(false)
 	}
-	read()
-	c.quick = now()-asked < int64(span)
+	if !done {
+		sleep()
+	}
+	w.quick = now()-began < int64(span)
 }

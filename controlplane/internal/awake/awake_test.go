@@ -1,15 +1,12 @@
 package awake
 
 import (
-	"net"
-	"os"
 	"runtime"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 )
 
 // serverPolls reports whether the goroutine of Serve is anywhere but waiting for a request.
@@ -31,7 +28,7 @@ func TestAServerPollsOnlyWhileRequestsFollowClosely(t *testing.T) {
 		runtime.Gosched()
 		require.False(t, serverPolls())
 	}
-	for limit := time.Now().Add(time.Minute); !serverPolls(); runtime.Gosched() {
+	for limit := time.Now().Add(time.Minute); !serverPolls() && runtime.NumCPU() > 1; runtime.Gosched() {
 		require.True(t, time.Now().Before(limit), "it never polled")
 		Request()
 		Request()
@@ -39,14 +36,11 @@ func TestAServerPollsOnlyWhileRequestsFollowClosely(t *testing.T) {
 	require.Eventually(t, func() bool { return !serverPolls() }, time.Minute, time.Millisecond)
 }
 
-func TestAClientThatPollsInVainGoesOnToWait(t *testing.T) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-	require.NoError(t, err)
-	conn, err := net.FileConn(os.NewFile(uintptr(pair[0]), "silent"))
-	require.NoError(t, err)
-	client, waited := Client{quick: true}, false
-	client.Await(conn.(*net.UnixConn), func() { waited = true; time.Sleep(span) })
-	require.True(t, waited)
-	require.False(t, client.quick)
-	require.False(t, clientPolls.Load())
+func TestAWaiterThatPollsInVainGoesToSleep(t *testing.T) {
+	waiter, sleeps := Waiter{quick: true}, 0
+	sleep := func() { sleeps++; time.Sleep(span) }
+	waiter.Wait(func() bool { return false }, sleep)
+	waiter.Wait(func() bool { panic("it polls after a slow message") }, sleep)
+	require.Equal(t, 2, sleeps)
+	require.False(t, waiterPolls.Load())
 }

@@ -13,13 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	maxTransfer = 512 << 10
-	// Waking a sleeping thread takes longer than most requests, so after each one the server keeps
-	// looking for the next for this long.
-	linger       = 100 * time.Microsecond
-	maxVainWaits = 16
-)
+const maxTransfer = 512 << 10
 
 type buffers struct{ request, reply [maxTransfer + 4096]byte }
 
@@ -59,28 +53,20 @@ func (s *server) serve() {
 	}
 }
 
-func (s *server) receive(request []byte) (int, error) {
-	began, slept := time.Now(), false
-	// Lingering is in vain while the agent is slow or needs this very CPU. Then it is tried only now and again.
-	lingers := s.vainWaits < maxVainWaits || s.progress.Load()%64 == 0
-	for tries := 0; ; tries++ {
+func (s *server) receive(request []byte) (size int, err error) {
+	arrived := func() bool {
 		if s.replaced.watched != nil && time.Now().After(s.replaced.until) {
 			s.replaced.drop()
 		}
-		size, err := unix.Read(s.device, request)
-		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) {
-			if slept {
-				s.vainWaits = min(s.vainWaits+2, maxVainWaits)
-			} else if tries > 0 {
-				s.vainWaits = max(s.vainWaits-1, 0)
-			}
-			return size, err
-		}
-		if !lingers || time.Since(began) > linger {
-			s.sleep()
-			slept = true
-		}
+		size, err = unix.Read(s.device, request)
+		return !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT)
 	}
+	s.waiter.Wait(arrived, func() {
+		for !arrived() {
+			s.sleep()
+		}
+	})
+	return size, err
 }
 
 // sleep waits for a request, or until the kept files can go.

@@ -57,7 +57,7 @@ type server struct {
 	replaced   replaced
 	handles    map[uint64]*handle
 	lastHandle uint64
-	vainWaits  int // how badly lingering has paid of late
+	waiter     awake.Waiter
 
 	turn     atomic.Uint64
 	progress atomic.Uint64 // odd while a request is being served
