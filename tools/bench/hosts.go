@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -76,6 +77,9 @@ func (b *bench) hosts() {
 				spell(added(ours)), peerName, spell(added(theirs)), float64(added(ours))/float64(added(theirs)))
 		}
 	}
+	lookup := &side{name: "The lookup in a new connection", sample: fetchers[1].sampler("lookup 50")}
+	interleave(30, lookup)
+	fmt.Printf("| %s | | | | | |\n", lookup.cells())
 	printIdle("a profile, after those", fetchers[1].pid)
 }
 
@@ -128,6 +132,10 @@ func fetchForEver() {
 	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
 		kind, count, _ := strings.Cut(orders.Text(), " ")
 		times := repeated(must(strconv.Atoi(count)), func() {
+			if kind == "lookup" {
+				must(net.LookupHost("bench.test"))
+				return
+			}
 			request, want := must(http.NewRequest(http.MethodGet, benchURL+kind, nil)), int64(2)
 			switch request.Close = kind == "new"; kind {
 			case "down":
