@@ -29,7 +29,7 @@ const (
 func Apply(job *supervise.Job, name string) error {
 	if handed := supervise.Handed(); handed != nil {
 		plan, err := helper.ReadPlan(handed[planFile])
-		job.Command, job.Wall = plan.Command, (&inside{Plan: plan}).build
+		job.Command, job.Wall, job.Started = plan.Command, (&inside{Plan: plan}).build, keepNameFiles
 		return err
 	}
 	if os.Geteuid() != 0 {
@@ -53,7 +53,7 @@ func Apply(job *supervise.Job, name string) error {
 	job.Name, job.Sandbox.User, job.Sandbox.Env, job.Sandbox.Dir = name, p.User, vetted.Env, vetted.Workdir
 	job.Confinement = &outside{
 		plan:       helper.Plan{Root: job.Root, Name: name, Source: p.Source, Agent: vetted.Agent, Entries: vetted.Entries, Guards: all.Guards, Command: job.Command},
-		hasServers: len(p.MCPs) > 0,
+		hasServers: len(p.MCPs) > 0, hasAPIs: len(p.APIs) > 0,
 	}
 	return nil
 }

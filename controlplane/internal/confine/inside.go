@@ -3,18 +3,14 @@ package confine
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/helper"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/profile"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/wall"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
 // inside is the part of a confinement that lives in the supervisor.
@@ -44,7 +40,7 @@ func (in *inside) build(handed []*os.File, fail func(error)) error {
 	if err != nil {
 		return err
 	}
-	if err := onHostsThread(func() error { return errors.Join(wall.ProtectInput(), watchFolders(in.Entries, fail)) }); err != nil {
+	if err := onHostsThread(func() error { return errors.Join(wall.ProtectInput(), watchFolders(in.Plan, fail)) }); err != nil {
 		return err
 	}
 	serve := func(folders []wall.Folder) error {
@@ -102,32 +98,4 @@ func watchOver(role helper.Role, line helper.Line, fail func(error)) {
 	if err := line.Watch(); err != nil {
 		fail(fmt.Errorf("our %s helper failed: %w", role, err))
 	}
-}
-
-// watchFolders ends the run if the host moves or replaces a guarded or hidden folder. The wall
-// stays on the old one, so the new one would be unguarded.
-func watchFolders(entries profile.Entries, fail func(error)) error {
-	were := map[*os.File]fs.FileInfo{} // kept open, so that their numbers are not used again
-	for _, e := range entries {
-		if e.Access == profile.Scratch {
-			continue
-		}
-		folder, err := os.OpenFile(e.Path, unix.O_PATH, 0)
-		if err == nil {
-			were[folder], err = folder.Stat()
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if len(were) > 0 {
-		watch.Every(watch.Interval, func() {
-			for folder, was := range were {
-				if is, err := os.Lstat(folder.Name()); err != nil || !os.SameFile(was, is) {
-					fail(fmt.Errorf("%s was moved or replaced on the host", folder.Name()))
-				}
-			}
-		})
-	}
-	return nil
 }

@@ -2,7 +2,6 @@ package confine
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"fmt"
 	"os"
@@ -14,8 +13,8 @@ import (
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/helper"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/wall"
-	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
 // lastWords is how long the network helper may go on after the agent, to send on_close.
@@ -23,8 +22,8 @@ const lastWords = 40 * time.Second
 
 // outside is the part of a confinement that lives in run, beside the agent's PID namespace.
 type outside struct {
-	plan       helper.Plan
-	hasServers bool
+	plan                helper.Plan
+	hasServers, hasAPIs bool
 
 	record     func(activity.Event)
 	line       helper.Line
@@ -36,6 +35,11 @@ type outside struct {
 // Begin starts the network helper, which sends what is owed even while the run waits.
 func (o *outside) Begin(record func(activity.Event)) ([]*os.File, error) {
 	o.record = record
+	for n, name := range []string{layout.State, layout.Etc} {
+		if o.plan.Install[n], o.err = holdFolder(o.plan.Root.Path(name)); o.err != nil {
+			return nil, o.err
+		}
+	}
 	self, _ := os.Executable()
 	program := o.one(os.Open(filepath.Join(filepath.Dir(self), helper.Program)))
 	run, etc := o.one(wall.NewTmpfs("755")), o.one(wall.NewTmpfs("755"))
@@ -50,7 +54,7 @@ func (o *outside) Begin(record func(activity.Event)) ([]*os.File, error) {
 		o.start(program, helper.OnClose, unwatched, answerOutside)
 	}
 	handed[fileEvents] = o.events()
-	keepCopies(etc)
+	keepCopies(etc, o.hasAPIs)
 	o.start(program, helper.Network, files...)
 	if o.err == nil {
 		o.line, o.err = helper.Connect(near)
@@ -109,20 +113,4 @@ func (o *outside) End() {
 		defer time.AfterFunc(lastWords, func() { _ = process.Kill() }).Stop()
 	}
 	o.collecting.Wait()
-}
-
-// keepCopies copies the host's files for resolving names to the network helper's /etc, and keeps them current.
-func keepCopies(etc *os.File) {
-	copied := map[string][]byte{}
-	refresh := func() {
-		for _, name := range wall.NameFiles {
-			if content, _ := os.ReadFile("/etc/" + name); !bytes.Equal(content, copied[name]) {
-				copied[name] = content
-				_ = os.WriteFile(wall.PathIn(etc, "new"), content, 0o644)
-				_ = os.Rename(wall.PathIn(etc, "new"), wall.PathIn(etc, name))
-			}
-		}
-	}
-	refresh()
-	watch.Every(2*time.Second, refresh)
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,9 +20,10 @@ import (
 )
 
 const (
-	chunkSize = 512 << 10
-	bulkSize  = 64 << 10    // a piece this large is taken for the start of many
-	lastWords = time.Second // for what the peer said before it broke off
+	chunkSize  = 512 << 10
+	bulkSize   = 64 << 10    // a piece this large is taken for the start of many
+	lastWords  = time.Second // for what the peer said before it broke off
+	probeEvery = 2 * time.Second
 )
 
 var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
@@ -150,8 +152,25 @@ func (r *relay) run(agent, peer *net.TCPConn, first []byte) {
 			r.cut()
 		}
 	}
-	if errors.Join(err, <-r.received) == nil {
+	if errors.Join(err, r.awaitReceived(agent, peer)) == nil {
 		_, _ = agent.SetLinger(-1), peer.SetLinger(-1) // what is still queued must arrive
+	}
+}
+
+// awaitReceived gives up once the agent's socket is gone, which only a probe shows. A peer that
+// hangs would otherwise keep one of the agent's connections for good.
+func (r *relay) awaitReceived(agent, peer *net.TCPConn) error {
+	for {
+		select {
+		case err := <-r.received:
+			return err
+		case <-time.After(probeEvery):
+		}
+		_ = agent.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: probeEvery, Interval: probeEvery})
+		if !isConnected(agent) {
+			_ = peer.SetLinger(-1)
+			r.cut()
+		}
 	}
 }
 
@@ -172,7 +191,19 @@ func pump(from *net.TCPConn, pass func([]byte) error) error {
 			return cmp.Or(err, readErr, io.EOF)
 		}
 		err = pass(chunk[:size])
-		chunks.Put(chunk)
+		if chunks.Put(chunk); size >= bulkSize {
+			giveWay()
+		}
 	}
 	return err
+}
+
+var turn = make(chan struct{}, 1)
+
+// giveWay makes busy connections wait for each other here, and not in Go's queue. There a thousand
+// of them would hold up all else for seconds: a cut, on_close and the helper's sign of life.
+func giveWay() {
+	turn <- struct{}{}
+	runtime.Gosched()
+	<-turn
 }

@@ -18,6 +18,9 @@ import (
 // Program is the helpers' one program, beside control-gate.
 const Program = "control-sandbox"
 
+// Authorities is the file in the network helper's /etc with the certificates that the host trusts.
+const Authorities = "authorities.pem"
+
 // Role is a helper's job, and its argument.
 type Role string
 
@@ -39,6 +42,13 @@ type Plan struct {
 	Guards  profile.Guards
 	Command []string
 	Folders []wall.Folder
+	Install [2]HeldFolder // state/ and etc/, as they were before the wait for the gates
+}
+
+// HeldFolder says which folder a path led to.
+type HeldFolder struct {
+	Path          string
+	Device, Inode uint64
 }
 
 // File holds the plan in memory.

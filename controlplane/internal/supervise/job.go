@@ -50,6 +50,8 @@ type Job struct {
 	// refuses the start. A later call of fail is an emergency. The supervisor collects every child,
 	// so a helper's end shows only on its pipes.
 	Wall func(handed []*os.File, fail func(error)) error
+	// Started, if set, is called in the supervisor while the number is sure to be the command's.
+	Started func(pid int)
 }
 
 // Confinement is the part of a wall that lives outside the supervisor.

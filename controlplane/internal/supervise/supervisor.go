@@ -88,6 +88,9 @@ func (job Job) guard(p plan, outside link, streams [3]*os.File) ending {
 	} else if err != nil {
 		return ending{Code: 1, Failure: err.Error()}
 	}
+	if job.Started != nil {
+		job.Started(pid)
+	}
 	priority.Raise()
 	command := newTree(pid, streams)
 	send(outside, report{Started: true})

@@ -14,6 +14,23 @@ import (
 // NameFiles are the files in /etc that say how names are resolved.
 var NameFiles = []string{"hosts", "resolv.conf", "nsswitch.conf"}
 
+// RebindNameFiles is for when the host has replaced one of them: the kernel then removes our mount
+// from it. It takes a pidfd of the agent, and needs a locked thread of root's that nothing else will use.
+func RebindNameFiles(agent int) error {
+	home, err := unix.PidfdOpen(os.Getpid(), 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(home) }()
+	if err := cmp.Or(unix.Unshare(unix.CLONE_FS), unix.Setns(agent, unix.CLONE_NEWNS)); err != nil {
+		return err
+	}
+	if err = unix.Chroot(newRoot); err == nil {
+		err = bindNameFiles()
+	}
+	return cmp.Or(err, unix.Setns(home, unix.CLONE_NEWNS)) // or the guarded folders would stay mounted after the agent
+}
+
 // bindNameFiles sends every lookup to our resolver. Without one of these files, that is the default.
 func bindNameFiles() error {
 	machine, err := os.Hostname()
@@ -25,6 +42,10 @@ func bindNameFiles() error {
 	defer unix.Umask(unix.Umask(0o022))
 	for _, name := range NameFiles {
 		own := controlplane.RunFolder + "/" + name
+		written, _ := os.Lstat(own)
+		if seen, _ := os.Lstat("/etc/" + name); os.SameFile(seen, written) {
+			continue
+		}
 		if err = cmp.Or(err, os.WriteFile(own, []byte(contents[name]), 0o644)); err != nil {
 			return err
 		}

@@ -15,6 +15,9 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/profile"
 )
 
+// newRoot is where the agent's root is mounted: any folder would do that every host has.
+const newRoot = "/proc"
+
 // Wall is what an agent is to see.
 type Wall struct {
 	Entries profile.Entries
@@ -158,10 +161,10 @@ func (w Wall) fresh(path string) (*os.File, error) {
 // enterReadOnlyHost uses chroot, because the kernel then refuses user namespaces. In one of those
 // the agent could rename a mount point.
 func enterReadOnlyHost() error {
-	if err := bind("/", "/proc", readOnly); err != nil {
+	if err := bind("/", newRoot, readOnly); err != nil {
 		return err
 	}
-	return cmp.Or(unix.Chroot("/proc"), unix.Chdir("/"))
+	return cmp.Or(unix.Chroot(newRoot), unix.Chdir("/"))
 }
 
 func makeMountPoint(p placement) error {

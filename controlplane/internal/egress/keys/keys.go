@@ -3,7 +3,6 @@
 package keys
 
 import (
-	"crypto/x509"
 	"fmt"
 	"net"
 	"sync"
@@ -48,14 +47,12 @@ func Open(c Config) (*Keys, error) {
 		}
 		k.guards, k.services = append(k.guards, m.guard), append(k.services, m.serve)
 	}
-	if len(c.Profile.APIs) > 0 {
-		_, _ = x509.SystemCertPool() // read once for the process, while it still can
-	}
 	return k, nil
 }
 
 // Serve sends what is owed and starts answering. It returns at once.
 func (k *Keys) Serve(gates *permit.Gates) {
+	go trusted.pool() // so that the first order does not wait for it
 	for n, g := range k.guards {
 		g.takeOver(gates)
 		go k.services[n]()

@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -22,8 +23,11 @@ type limited struct {
 func (l *limited) Accept() (net.Conn, error) {
 	for {
 		conn, err := l.Listener.Accept()
-		if err != nil {
+		if errors.Is(err, net.ErrClosed) {
 			return nil, err
+		} else if err != nil { // out of memory, say, for which package http would stop serving for good
+			time.Sleep(10 * time.Millisecond)
+			continue
 		}
 		if l.open.Load() < maxConnections {
 			l.open.Add(1)

@@ -40,7 +40,7 @@ func (u *upstream) dial(ctx context.Context) (*link, error) {
 	}
 	l := &link{tcp: conn.(*net.TCPConn), conn: conn}
 	if u.url.Scheme == "https" {
-		secure := tls.Client(conn, u.tls)
+		secure := tls.Client(conn, &tls.Config{ServerName: u.url.Hostname(), RootCAs: trusted.pool(), ClientSessionCache: u.sessions})
 		if err := secure.HandshakeContext(ctx); err != nil {
 			l.cut()
 			return nil, err

@@ -23,11 +23,11 @@ var errNoAnswer = errors.New("the API gave no valid answer")
 
 // upstream is the real API, and the only holder of its key.
 type upstream struct {
-	url     *url.URL
-	headers []profile.Header
-	secrets secrets
-	tls     *tls.Config
-	idle    chan *link
+	url      *url.URL
+	headers  []profile.Header
+	secrets  secrets
+	sessions tls.ClientSessionCache
+	idle     chan *link
 }
 
 func newUpstream(entry profile.API) (*upstream, error) {
@@ -36,8 +36,7 @@ func newUpstream(entry profile.API) (*upstream, error) {
 	if err = cmp.Or(err, unreadable); err != nil {
 		return nil, err
 	}
-	u := &upstream{url: address, headers: headers, idle: make(chan *link, maxKept)}
-	u.tls = &tls.Config{ServerName: address.Hostname(), ClientSessionCache: tls.NewLRUClientSessionCache(1)}
+	u := &upstream{url: address, headers: headers, sessions: tls.NewLRUClientSessionCache(1), idle: make(chan *link, maxKept)}
 	for _, h := range headers {
 		u.secrets.add(h.Value[strings.LastIndexByte(h.Value, ' ')+1:])
 	}
