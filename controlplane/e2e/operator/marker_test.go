@@ -100,3 +100,22 @@ func TestAStopThatTheLogWillNotTakeKeepsItsReason(t *testing.T) {
 	h.Ctl("resume", "--why", "x").OK()
 	require.Equal(t, 1, strings.Count(rig.Read(t, h.LogPath()), "| alice | emergency_stop | OFF | ON | runaway orders |"))
 }
+
+func TestStatusNamesWhoStoppedAndNotWhoPutTheMarkerOnDisk(t *testing.T) {
+	h := readOnly(t)
+	h.Ctl("stop", "the disk is dying").Exits(3)
+	remount(t, h, "rw")
+	asBob := func(args ...string) {
+		rig.Run(t, append([]string{"env", "SUDO_USER=bob"}, h.Command("controlctl", args...)...)...).OK()
+	}
+	asBob("refresh")
+	require.Regexp(t, `emergency .*alice`, h.Ctl("status").OK("Reason for emergency: the disk is dying"))
+	h.Ctl("resume", "--why", "x").OK()
+
+	marker, err := controlplane.Reader{Root: h.Root}.MarkerPath()
+	require.NoError(t, err)
+	require.NoError(t, os.MkdirAll(marker, 0o755)) // as on a full /run, without a word of who stopped
+	asBob("refresh")
+	require.Regexp(t, `emergency .*bob`, h.Ctl("status").OK("put on disk"))
+	h.Ctl("resume", "--why", "x").OK()
+}

@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/durable"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
@@ -108,8 +109,10 @@ func (h *head) advance(log io.ReaderAt, end int64) error {
 			record, ok := ParseLine(string(line))
 			switch _, isGate := layout.GateOf(record.What); {
 			case !ok || !record.isWhole():
-			case isGate || record.What == WhatInstall:
-				h.Latest[record.What] = record
+			case isGate || record.What == WhatInstall || record.What == WhatMarker:
+				if h.Latest[record.What] = record; record.What == controlplane.EmergencyStop.File() && record.New == controlplane.Off.String() {
+					delete(h.Latest, WhatMarker)
+				}
 			case record.What == WhatAccept:
 				h.addBreak(record)
 			}
@@ -140,8 +143,8 @@ func Head(root layout.Root) (Checkpoint, error) {
 	return h.Checkpoint, nil
 }
 
-// Latest is the last record about each state file and about the install, by WHAT. It reads only
-// the lines after the head, or the whole log if the head is lost.
+// Latest is the last record about each state file, the install and the present stop's marker, by WHAT.
+// It reads only the lines after the head, or the whole log if the head is lost.
 func Latest(root layout.Root) (map[string]Record, error) {
 	h, err := loadHead(root)
 	if err != nil {

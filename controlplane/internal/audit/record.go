@@ -138,3 +138,6 @@ func Who() string {
 	}
 	return "uid " + uid
 }
+
+// WhySettled is the reason of whoever writes a stop that was only a marker to the state files.
+const WhySettled = "the stop marker, put on disk"

@@ -54,6 +54,9 @@ func (j *Journal) Last(g controlplane.Gate) audit.Record {
 	return cmp.Or(j.latest[g.File()], j.latest[audit.WhatInstall])
 }
 
+// LastMarker is the record of the marker with which the present stop began, if it has one.
+func (j *Journal) LastMarker() audit.Record { return j.latest[audit.WhatMarker] }
+
 // known is the file as the log has it. A grant that has ended by itself is still on disk.
 func (j *Journal) known(g controlplane.Gate) (file controlplane.File, ended bool) {
 	switch record, found := j.latest[g.File()]; {

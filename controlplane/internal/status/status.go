@@ -2,6 +2,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"reflect"
@@ -80,7 +81,9 @@ func (s *Status) readHistory() {
 		}
 	}
 	if s.State.StoppedByMarkerAlone() {
-		s.Changes[controlplane.EmergencyStop] = audit.Record{} // that one is about the last resume
+		s.Changes[controlplane.EmergencyStop] = j.LastMarker() // the file's is about the last resume
+	} else if file := s.Changes[controlplane.EmergencyStop]; file.Why == audit.WhySettled {
+		s.Changes[controlplane.EmergencyStop] = cmp.Or(j.LastMarker(), file)
 	}
 	for _, record := range j.Pending() {
 		if record.What == audit.WhatMarker {

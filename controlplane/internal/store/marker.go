@@ -79,7 +79,7 @@ func (c *command) settleMarker() error {
 	if state := c.Root.Reader().State(); state.Marker != controlplane.CauseOn || !notClosed(state).Has(controlplane.EmergencyStop) {
 		return nil
 	}
-	if _, err := c.closeForGood(controlplane.All, c.author("the stop marker, put on disk")); err != nil {
+	if _, err := c.closeForGood(controlplane.All, c.author(audit.WhySettled)); err != nil {
 		return fmt.Errorf("the stop in %s cannot be put on disk yet: %w", controlplane.MarkerFolder, err)
 	}
 	return syncState(c.Root, controlplane.All)
