@@ -29,7 +29,8 @@ func (a *app) activityCommand() *cobra.Command {
 		Use:   "activity",
 		Short: "Show what agents did and were refused",
 		Long: `Show what agents did and were refused, with the gates' changes and the starts and
-ends of runs, oldest first. A TIME is written as for audit show.`,
+ends of runs, oldest first. A TIME is written as for audit show, but is local
+time, as on this screen, unless it has a zone.`,
 		Example: `  sudo controlctl activity --since 12h --summary
   sudo controlctl activity --agent hermes --denied -n 20
   sudo controlctl activity --follow --json -n 0`,
@@ -39,7 +40,7 @@ ends of runs, oldest first. A TIME is written as for audit show.`,
 	flags := command.Flags()
 	flags.Func("agent", "only this profile's or user's `NAME`", once(cli.NonEmpty(&o.Agent)))
 	flags.BoolVar(&o.Denied, "denied", false, "only denials, and runs that a gate refused or ended")
-	flags.Func("since", "only from this `TIME` on", timeFlag(&o.Since, new(time.Time)))
+	flags.Func("since", "only from this `TIME` on", timeFlag(&o.Since, new(time.Time), time.Local))
 	flags.FuncP("lines", "n", "only the last `N` that match", countFlag(&o.last, 0))
 	flags.BoolVar(&o.summary, "summary", false, "add up, on one screen")
 	flags.BoolVarP(&o.follow, "follow", "f", false, "go on printing what happens")

@@ -136,8 +136,8 @@ in UTC unless it has a zone.`,
 		filter.What, err = a.stateFileNamed(name)
 		return err
 	}))
-	flags.Func("since", "only records from this `TIME` on", timeFlag(&filter.Since, new(time.Time)))
-	flags.Func("until", "only records up to this `TIME`", timeFlag(new(time.Time), &filter.Until))
+	flags.Func("since", "only records from this `TIME` on", timeFlag(&filter.Since, new(time.Time), time.UTC))
+	flags.Func("until", "only records up to this `TIME`", timeFlag(new(time.Time), &filter.Until, time.UTC))
 	_ = command.RegisterFlagCompletionFunc("gate", cobra.FixedCompletions(strings.Fields(controlplane.All.String()), cobra.ShellCompDirectiveNoFileComp))
 	return command
 }

@@ -26,10 +26,10 @@ func once(set func(string) error) func(string) error {
 	}
 }
 
-// timeFlag reads a TIME as its first second, or as its last.
-func timeFlag(first, last *time.Time) func(string) error {
+// timeFlag reads a TIME as its first second, or as its last. The zone is that of the command's output.
+func timeFlag(first, last *time.Time, zone *time.Location) func(string) error {
 	return once(func(typed string) (err error) {
-		*first, *last, err = clock.ParseMoment(typed, time.Now())
+		*first, *last, err = clock.ParseMoment(typed, time.Now(), zone)
 		return err
 	})
 }

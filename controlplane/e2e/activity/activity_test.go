@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -174,5 +175,25 @@ func TestAChangeThatTheLogLacksShowsOnceAndStillOnceWhenItIsLogged(t *testing.T)
 	follower.Await("the next writer")
 	for _, story := range []string{early, s.activity(), s.activity("-n", "9"), follower.Said()} {
 		require.Equal(t, []int{1, 1}, []int{strings.Count(story, "(expired)"), strings.Count(story, "by unknown")}, story)
+	}
+}
+
+func TestATimeThatIsCopiedFromTheScreenFindsItsLine(t *testing.T) {
+	s := prepare(t)
+	for _, zone := range []string{"Asia/Tokyo", "America/Lima"} {
+		local := func(args ...string) string {
+			return rig.Run(t, append([]string{"env", "TZ=" + zone}, s.Command("controlctl", args...)...)...).OK()
+		}
+		shown, _, _ := strings.Cut(local("activity", "-n", "1"), " ")
+		when, err := time.Parse(time.RFC3339, shown)
+		require.NoError(t, err)
+		require.NotEqual(t, time.UTC, when.Location())
+		const withoutZone = "2006-01-02T15:04:05"
+		for _, form := range []string{time.RFC3339, withoutZone, time.DateOnly} {
+			require.Contains(t, local("activity", "--since", when.Format(form)), "the market is shut")
+		}
+		require.NotContains(t, local("activity", "--since", when.Add(time.Second).Format(withoutZone)), "the market is shut")
+		logged := when.UTC().Format(withoutZone)
+		require.Contains(t, local("audit", "show", "--since", logged, "--until", logged), "the market is shut")
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// ParseMoment reads a time in the past, in UTC unless it has a zone. It returns the first and the
+// ParseMoment reads a time in the past, in this zone unless it names one. It returns the first and the
 // last second of what was typed, so that a date is a whole day. Today and yesterday are now's.
-func ParseMoment(typed string, now time.Time) (first, last time.Time, err error) {
+func ParseMoment(typed string, now time.Time, zone *time.Location) (first, last time.Time, err error) {
 	if ago, err := ParseSpan(strings.TrimSuffix(typed, " ago")); err == nil {
 		moment := now.Add(-ago).Truncate(time.Second)
 		return moment, moment, nil
@@ -18,10 +18,10 @@ func ParseMoment(typed string, now time.Time) (first, last time.Time, err error)
 		first = time.Date(now.Year(), now.Month(), now.Day()-back, 0, 0, 0, 0, now.Location())
 		return first, first.AddDate(0, 0, 1).Add(-time.Second), nil
 	}
-	if date, err := time.Parse(time.DateOnly, typed); err == nil {
-		return date, date.Add(day - time.Second), nil
+	if date, err := time.ParseInLocation(time.DateOnly, typed, zone); err == nil {
+		return date, date.AddDate(0, 0, 1).Add(-time.Second), nil
 	}
-	if moment, form := parseDateTime(typed, time.UTC); strings.Contains(form, ":05") {
+	if moment, form := parseDateTime(typed, zone); strings.Contains(form, ":05") {
 		return moment, moment, nil
 	} else if form != "" {
 		return moment, moment.Add(time.Minute - time.Second), nil

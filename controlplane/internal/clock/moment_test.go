@@ -38,7 +38,7 @@ func TestTheEndOfAGrantByTheClock(t *testing.T) {
 }
 
 func TestYesterdayIsAWholeLocalDay(t *testing.T) {
-	first, last, err := ParseMoment("Yesterday", time.Date(2027, 1, 1, 0, 30, 0, 0, time.FixedZone("", 3600)))
+	first, last, err := ParseMoment("Yesterday", time.Date(2027, 1, 1, 0, 30, 0, 0, time.FixedZone("", 3600)), time.UTC)
 	require.NoError(t, err)
 	require.Equal(t, "2026-12-30 23:00:00 to 2026-12-31 22:59:59", first.UTC().Format(time.DateTime)+" to "+last.UTC().Format(time.DateTime))
 }
