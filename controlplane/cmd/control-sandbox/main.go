@@ -17,6 +17,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/helper"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/permit"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/profile"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/sandbox"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/starter"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
@@ -41,7 +42,7 @@ func main() {
 	}
 	// A helper serves the agent through its grace. Ignoring these would pass on to an MCP server.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
-	_ = os.WriteFile("/proc/self/comm", []byte(helper.Program), 0) // or ps would show the descriptor that it was started from
+	sandbox.NameThreads(helper.Program)
 	w := work{next: helper.Inherited()}
 	plan, err := helper.ReadPlan(w.next())
 	line, lineErr := helper.Connect(w.next())

@@ -277,3 +277,31 @@ func TestStoppedMeansStopped_OnAFrozenFilesystem(t *testing.T) {
 	stop.Await(rig.Agent)
 	rig.Until(t, "the agent's end", func() bool { return !a.alive() })
 }
+
+// systemd-tmpfiles removes what has lain in /tmp for ten days.
+func TestStopFindsATrialsAgentAfterTmpHasBeenCleaned(t *testing.T) {
+	t.Parallel()
+	rig.NeedRoot(t)
+	rig.NeedTool(t, "systemd-tmpfiles")
+	const entries = "/tmp/control-plane-4344"
+	folder := rig.TempDir(t)
+	require.NoError(t, os.Chown(folder, 4344, 4344))
+	trial := rig.Place(t, folder)
+	own := func(program string, args ...string) []string {
+		return rig.As(t, "4344", trial.Command(program, args...)...)
+	}
+	aside, err := os.MkdirTemp("/tmp", "rig") // only this is cleaned
+	require.NoError(t, err)
+	t.Cleanup(func() { _, _ = os.RemoveAll(entries), os.RemoveAll(aside) })
+	rig.Run(t, own("control-deploy", "install")...).OK()
+	rig.Run(t, own("controlctl", "resume", "--why", "x")...).OK()
+	rig.Run(t, own("controlctl", "grant", "global", "--why", "x")...).OK()
+	startAgent(t, own("control-gate", "run"), idles)
+
+	rig.Write(t, aside+"/control/file", "")
+	require.NoError(t, os.Rename(entries, aside+"/entries"))
+	rig.Feed(t, "e "+aside+" - - - 0\n", "systemd-tmpfiles", "--clean", "-").OK()
+	require.NoDirExists(t, aside+"/control")
+	require.NoError(t, os.Rename(aside+"/entries", entries))
+	rig.Run(t, own("controlctl", "stop")...).OK("4344")
+}

@@ -1,6 +1,7 @@
 package wall_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -62,5 +63,12 @@ func TestPuttingBackACopyOfTheStateOrTheSettingsEndsTheRun(t *testing.T) {
 			s.Ctl("grant", "trading", "--why", "x").OK()
 			waiting.Wait().Exits(77, s.Path(folder), "replaced")
 		})
+	}
+}
+
+func TestEveryThreadOfOursHasItsProgramsName(t *testing.T) {
+	agent := newScene(t).shell("")
+	for part, name := range map[string]string{"control-sandbox network": "control-sandbox\n", "control-gate: supervisor": "gate-supervisor\n"} {
+		require.Equal(t, name, rig.Run(t, "sh", "-c", fmt.Sprintf("cat /proc/%d/task/*/comm | sort -u", find(t, agent, part))).Out)
 	}
 }

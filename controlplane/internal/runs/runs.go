@@ -95,9 +95,11 @@ func Register(root layout.Root, run Run) (end func(), err error) {
 	if err != nil {
 		return nil, err
 	}
+	inUse, _ := os.Open(folder(uid))
+	_ = unix.Flock(int(inUse.Fd()), unix.LOCK_SH|unix.LOCK_NB) // systemd-tmpfiles then leaves the folder alone
 	end = func() {
 		_ = os.Chtimes(file.Name(), time.Time{}, time.Now())
-		_ = file.Close()
+		_, _ = file.Close(), inUse.Close()
 	}
 	if err := cmp.Or(unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}), json.NewEncoder(file).Encode(e)); err != nil {
 		end()

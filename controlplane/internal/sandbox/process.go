@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -27,6 +28,14 @@ func CloseInherited() error {
 		}
 	}
 	return nil
+}
+
+// NameThreads replaces the name that ps and top show, which is that of the path that we were started from.
+func NameThreads(name string) {
+	threads, _ := filepath.Glob("/proc/self/task/*/comm")
+	for _, thread := range threads {
+		_ = os.WriteFile(thread, []byte(name), 0)
+	}
 }
 
 // scatterPIDs keeps the command from getting the same pid in each run: it would take its old pid

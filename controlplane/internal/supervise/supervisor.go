@@ -52,7 +52,7 @@ func (g *guard) standDown() (denial gateclient.Verdict) {
 // superviseAsLaunched is the whole life of a launched supervisor.
 func (job Job) superviseAsLaunched() {
 	catchSignals() // and drop them: a signal to the whole service also comes over the link
-	_ = os.WriteFile("/proc/self/comm", []byte(runs.SupervisorName), 0)
+	sandbox.NameThreads(runs.SupervisorName)
 	job.supervise(newLink(linkFD), sandbox.OwnStreams())
 	_ = unix.Close(alarmFD) // a thread that hangs on a disk would keep it open
 }
