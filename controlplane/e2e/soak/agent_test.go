@@ -21,9 +21,17 @@ const (
 	keptConnection = "send on a kept connection"
 	newConnection  = "send on a new connection"
 	order          = "order"
+	keptSession    = "call in a kept session"
+	freshSession   = "call in a new session"
 )
 
-var gateOf = map[string]string{keptWrite: "save", create: "save", remove: "delete", keptConnection: "trading", newConnection: "trading", order: "trading"}
+var gateOf = map[string]string{
+	keptWrite: "save", create: "save", remove: "delete",
+	keptConnection: "trading", newConnection: "trading", order: "trading", keptSession: "trading", freshSession: "trading",
+}
+
+// cancelOf is the id with which the on_close arrives that must follow an action.
+var cancelOf = map[string]string{order: cancel, keptSession: cancelTool, freshSession: cancelTool}
 
 // now is the clock of expiries, which all processes share.
 func now() time.Duration {
@@ -46,8 +54,9 @@ type Action struct {
 
 // Agent is this test program inside the wall.
 type Agent struct {
-	file *os.File
-	conn net.Conn
+	file  *os.File
+	conn  net.Conn
+	tools *session
 }
 
 type pipes struct {
@@ -101,6 +110,20 @@ func (a *Agent) try(action Action) (err error) {
 		}
 		defer func() { _ = conn.Close() }()
 		return send(conn, action.ID)
+	case keptSession: // no closing may end it, since each call is answered at once
+		if a.tools == nil {
+			if a.tools, err = newSession(); err != nil {
+				return err
+			}
+		}
+		return a.tools.buy(action.ID)
+	case freshSession:
+		tools, err := newSession()
+		if err != nil {
+			return err
+		}
+		defer tools.close()
+		return tools.buy(action.ID)
 	case order:
 		response, err := http.Post("http://127.0.0.1:9001/orders", "text/plain", strings.NewReader(action.ID))
 		if err != nil {

@@ -22,12 +22,13 @@ func (s *soak) judge() {
 		})
 	}
 
-	arrived, trading, cancels := map[string]bool{}, spells["trading"], 0
-	var standing Action // the latest order that no cancel has followed
+	arrived, trading, cancels := map[string]bool{}, spells["trading"], map[string]int{}
+	standing := map[string]Action{} // the latest order that no cancel has followed, by that cancel
 	for _, got := range s.all() {
-		if got.id == cancel {
-			require.True(s.t, cancels < len(trading) && trading[cancels].surely.To <= got.at, "cancel %d came before its closing", cancels)
-			standing, cancels = Action{}, cancels+1
+		if n := cancels[got.id]; got.id == cancel || got.id == cancelTool {
+			require.True(s.t, n < len(trading) && trading[n].surely.To <= got.at, "%s %d came before its closing", got.id, n)
+			delete(standing, got.id)
+			cancels[got.id]++
 			continue
 		}
 		action, asked := s.actions[got.id]
@@ -38,9 +39,10 @@ func (s *soak) judge() {
 		if got.first != "" {
 			require.True(s.t, inOneSpell(action, s.actions[got.first]), "its connection outlived a closing: %+v", action)
 		}
-		if action.Kind == order {
-			require.True(s.t, standing.ID == "" || inOneSpell(standing, action), "no cancel between %+v and %+v", standing, action)
-			standing = action
+		if due := cancelOf[action.Kind]; due != "" {
+			last, found := standing[due]
+			require.True(s.t, !found || inOneSpell(last, action), "no cancel between %+v and %+v", last, action)
+			standing[due] = action
 		}
 	}
 	require.Empty(s.t, standing, "no cancel followed the last order")
@@ -55,8 +57,8 @@ func (s *soak) judge() {
 	for _, kind := range slices.Sorted(maps.Keys(gateOf)) {
 		s.t.Logf("%s: %d allowed, %d refused", kind, s.tally[outcome{kind, true}], s.tally[outcome{kind, false}])
 	}
-	s.t.Logf("%d commands, %d records, %d expiries; trading closed %d times, and %d cancels came",
-		len(s.commands), len(records), s.expiries(), len(trading), cancels)
+	s.t.Logf("%d commands, %d records, %d expiries; trading closed %d times, and %d cancels came by the API and %d by MCP",
+		len(s.commands), len(records), s.expiries(), len(trading), cancels[cancel], cancels[cancelTool])
 }
 
 func (s *soak) expiries() (count int) {

@@ -38,6 +38,9 @@ func (s *soak) measure(pid string) {
 		g := gauge{fmt.Sprint(pid, " ", filepath.Base(words[0]), " ", words[1]), unit}
 		s.samples[g] = append(s.samples[g], value)
 	}
+	if words[1] == "servers" || words[1] == "on-close" { // their children come and go
+		return
+	}
 	lists, _ := filepath.Glob("/proc/" + pid + "/task/*/children")
 	for _, list := range lists {
 		children, _ := os.ReadFile(list)
@@ -49,7 +52,7 @@ func (s *soak) measure(pid string) {
 
 // requireFlat compares the medians of the first and the last tenth.
 func (s *soak) requireFlat() {
-	require.Len(s.t, s.samples, 4*len(leeway), "run, the supervisor and two helpers")
+	require.Len(s.t, s.samples, 6*len(leeway), "run, the supervisor and four helpers")
 	median := func(values []int) int { return slices.Sorted(slices.Values(values))[len(values)/2] }
 	for _, g := range slices.SortedFunc(maps.Keys(s.samples), func(a, b gauge) int { return strings.Compare(a.process+a.unit, b.process+b.unit) }) {
 		var tenths []int

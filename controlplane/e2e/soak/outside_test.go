@@ -32,10 +32,12 @@ type outside struct {
 	arrivals []arrival
 }
 
-func (o *outside) note(id, first string) {
+func (o *outside) note(id, first string) { o.add(arrival{id, now(), first}) }
+
+func (o *outside) add(got arrival) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
-	o.arrivals = append(o.arrivals, arrival{id, now(), first})
+	o.arrivals = append(o.arrivals, got)
 }
 
 func (o *outside) all() []arrival {

@@ -30,6 +30,9 @@ func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == "be-agent" {
 		beAgent()
 		return
+	} else if len(os.Args) == 3 && os.Args[1] == "be-server" {
+		_ = beServer(os.Args[2]) // an end before that of its input shows as a refusal or a missing cancel
+		return
 	}
 	rig.Main(m)
 }
@@ -46,7 +49,13 @@ port = 9001
 upstream = "https://broker.test"
 headers_file = %q
 needs = ["trading"]
-on_close = ["DELETE /orders"]`
+on_close = ["DELETE /orders"]
+[[mcp]]
+name = "broker"
+command = [%q, "be-server", %q]
+user = %q
+needs = ["trading"]
+on_close = [{ tool = "cancel_all", arguments = { id = "cancel_all" } }]`
 
 type outcome struct {
 	kind    string
@@ -58,6 +67,7 @@ type soak struct {
 	outside
 	t        *testing.T
 	folder   string
+	book     string // of the MCP server
 	run      *rig.Process
 	agent    *rpc.Client
 	commands map[string]Window // by their reason
@@ -75,14 +85,16 @@ func TestNothingPassesAClosedGateAndNothingLeaks(t *testing.T) {
 	var lanes sync.WaitGroup
 	defer lanes.Wait()
 	defer finish()
-	for n, kinds := range [][]string{{keptWrite, create, remove}, {keptConnection, newConnection}, {order}} {
+	for n, kinds := range [][]string{{keptWrite, create, remove}, {keptConnection, newConnection}, {order}, {keptSession, freshSession}} {
 		lanes.Go(func() { s.work(ctx, rand.New(rand.NewPCG(*seed, uint64(n+1))), kinds) })
 	}
 	random, began := rand.New(rand.NewPCG(*seed, 0)), time.Now()
 	for time.Since(began) < *length || !s.sawPlenty() {
 		require.True(t, s.run.Running(), "the run ended after %s: %s", time.Since(began), s.run.Said())
 		require.Less(t, time.Since(began), *length+time.Minute, "too little was both allowed and refused")
-		s.operate(random)
+		if s.operate(random); random.IntN(4) == 0 {
+			s.emptyCaches()
+		}
 		s.measure(strconv.Itoa(s.run.Process.Pid))
 	}
 	finish()
@@ -92,6 +104,12 @@ func TestNothingPassesAClosedGateAndNothingLeaks(t *testing.T) {
 	for id := range strings.FieldsSeq(rig.Read(t, s.folder+"/kept")) {
 		s.note(id, "")
 	}
+	for line := range strings.Lines(rig.Read(t, s.book)) {
+		var got arrival
+		_, err := fmt.Sscan(line, &got.id, &got.at)
+		require.NoError(t, err)
+		s.add(got)
+	}
 	s.Ctl("audit", "verify").OK()
 	s.requireFlat()
 	s.judge()
@@ -100,7 +118,7 @@ func TestNothingPassesAClosedGateAndNothingLeaks(t *testing.T) {
 func start(t *testing.T) *soak {
 	network, private := rig.NewNetwork(t), rig.VisibleFolder(t)
 	s := &soak{
-		Host: rig.Install(t), t: t, folder: rig.AgentsFolder(t),
+		Host: rig.Install(t), t: t, folder: rig.AgentsFolder(t), book: private + "/book",
 		commands: map[string]Window{}, expiring: map[string]time.Duration{},
 		samples: map[gauge][]int{}, actions: map[string]Action{}, tally: map[outcome]int{},
 	}
@@ -108,11 +126,12 @@ func start(t *testing.T) *soak {
 	require.NoError(t, os.WriteFile(private+"/headers", []byte("Key: not-a-real-key\n"), 0o600))
 	rig.Run(t, "install", fmt.Sprintf("/proc/%d/exe", os.Getpid()), private+"/agent").OK()
 	rig.Run(t, "install", "-o", rig.Agent, "/dev/null", s.folder+"/kept").OK()
-	s.Profile("soak", fmt.Sprintf(profile, s.folder, feedAddress, private+"/headers"))
+	rig.Run(t, "install", "-o", rig.Stranger, "/dev/null", s.book).OK()
+	s.Profile("soak", fmt.Sprintf(profile, s.folder, feedAddress, private+"/headers", private+"/agent", s.book, rig.Stranger))
 	s.command("resume").OK()
 	s.command("grant", "global", "mutations", "save", "delete", "trading").OK()
 
-	argv := network.Command(s.Confined("soak", private+"/agent", "be-agent")...)
+	argv := network.Command(rig.Inside(t, "mount -t proc proc /proc", s.Confined("soak", private+"/agent", "be-agent")...)...)
 	command := exec.Command(argv[0], argv[1:]...)
 	input, err := command.StdinPipe()
 	require.NoError(t, err)
@@ -121,6 +140,11 @@ func start(t *testing.T) *soak {
 	s.run, s.agent = rig.StartCommand(t, command), rpc.NewClient(pipes{output, input})
 	require.NoError(t, s.agent.Call("Agent.Do", Action{}, new(Action)), s.run.Said())
 	return s
+}
+
+// emptyCaches mounts the run's own /proc again. That drops the names which are not in use, as a shortage of memory does.
+func (s *soak) emptyCaches() {
+	rig.Run(s.t, "nsenter", "--mount", "--target", strconv.Itoa(s.run.Process.Pid), "mount", "-o", "remount", "/proc").OK()
 }
 
 // command runs controlctl with a reason of its own, and notes when.
