@@ -50,8 +50,8 @@ func (a *app) verifyCommand() *cobra.Command {
 				say("torn: the last line has no end; the next write closes it off\n")
 			}
 			if len(report.Damage) > 0 {
-				return fmt.Errorf("the audit log is DAMAGED:\n  %s\nKeep a copy of audit/ and look into it. A kept head that covers damage fails for ever.\n"+
-					"For damage against the host's own head: %s",
+				return fmt.Errorf("the audit log is DAMAGED:\n  %s\nCopy audit/ off the host, and find out what happened.\n"+
+					"Then: %s\nA head that you saved earlier goes on failing if it covers the damage",
 					strings.Join(report.Damage, "\n  "), a.ctl("audit accept --why REASON"))
 			}
 			say("The audit log verifies up to " + report.Head.String() + "\n")

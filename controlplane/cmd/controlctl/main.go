@@ -64,12 +64,15 @@ func (a *app) execute() int {
 	if err == nil && !helped || errors.Is(err, errAfterReason) { // a word of a reason is no command
 		return a.code
 	}
-	if command.Name() == "revoke" || err != nil && slices.Contains(os.Args, "revoke") {
+	// The error may quote a word such as emergency-stop, or suggest the verb for a typo.
+	meant := func(verb string) bool {
+		return err != nil && (slices.Contains(os.Args, verb) || !command.HasParent() && !errors.Is(err, errNoCommand) && strings.Contains(err.Error(), verb))
+	}
+	if command.Name() == "revoke" || meant("revoke") {
 		shout("NOT REVOKED", errors.New("nothing has changed"))
 		return cli.WrongUsage
 	}
-	// The error quotes a word such as emergency-stop, or suggests stop for a typo.
-	if err != nil && (slices.Contains(os.Args, "stop") || !command.HasParent() && !errors.Is(err, errNoCommand) && strings.Contains(err.Error(), "stop")) {
+	if meant("stop") {
 		shout("NOT STOPPED", errors.New("to stop: "+a.ctl("stop")))
 		return cli.WrongUsage
 	}
@@ -110,7 +113,18 @@ func group(parent *cobra.Command, children ...*cobra.Command) *cobra.Command {
 		if len(words) == 0 {
 			return fmt.Errorf("%w\n\n%s", errNoCommand, parent.UsageString())
 		}
-		return errors.New(`unknown command "` + words[0] + `"` + didYouMean(parent, words[0]))
+		return unknownCommand(parent, words[0])
 	}
+	// The flags of a mistyped command are unknown too, but they are not the mistake.
+	parent.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		if command == parent && parent.Flags().NArg() > 0 && !errors.Is(err, cli.ErrVersion) {
+			return unknownCommand(parent, parent.Flags().Arg(0))
+		}
+		return err
+	})
 	return parent
+}
+
+func unknownCommand(parent *cobra.Command, typed string) error {
+	return errors.New(`unknown command "` + typed + `"` + didYouMean(parent, typed))
 }

@@ -76,7 +76,7 @@ func TestAProfileThatOthersCanChangeIsRefused(t *testing.T) {
 	s.profile("agent", "")
 	for path, mode := range map[string]os.FileMode{"etc/agents/agent.toml": 0o644, "etc/agents": 0o755, "etc": 0o755} {
 		require.NoError(t, os.Chmod(s.Path(path), mode|0o002))
-		rig.Run(t, s.Confined("agent", "true")...).Exits(1, "untrusted")
+		rig.Run(t, s.Confined("agent", "true")...).Exits(1, "untrusted", "chmod go-w")
 		require.NoError(t, os.Chmod(s.Path(path), mode))
 		rig.Run(t, s.Confined("agent", "true")...).OK()
 	}

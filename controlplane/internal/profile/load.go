@@ -10,6 +10,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
 
@@ -37,7 +38,9 @@ func load(root layout.Root, name string) (*Profile, error) {
 		return nil, fmt.Errorf("there is no %s; write it, or copy one from %s", root.Path(File(name)), root.Path(layout.Share+"/agents"))
 	}
 	source, err := root.Reader().ReadConfig(strings.TrimPrefix(File(name), layout.Etc+"/"), make([]byte, maxSize+1))
-	if err != nil {
+	if err != nil && strings.Contains(err.Error(), string(controlplane.CauseUntrusted)+":") {
+		return nil, fmt.Errorf("%w; a profile and its folders must be no links, and root's alone (chown root, chmod go-w)", err)
+	} else if err != nil {
 		return nil, err
 	}
 	return Parse(name, source)

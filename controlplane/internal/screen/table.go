@@ -66,6 +66,8 @@ func (v view) changedBy(g controlplane.Gate) string {
 		return "?"
 	case record.Who == "":
 		return "hand, unrecorded"
+	case record.What == audit.WhatInstall: // its time is the last upgrade's, which changed no gate
+		return "the install"
 	case record.Who == audit.WhoOutside:
 		record.Who = "hand"
 	}

@@ -42,8 +42,15 @@ func readKeys(content []byte, form reflect.Type, lines map[string]int) (line int
 			table, err = r.descend(r.top, expression)
 		}
 	}
-	if syntax, ok := errors.AsType[*unstable.ParserError](r.Error()); ok && len(syntax.Highlight) > 0 && syntax.Highlight[0] >= utf8.RuneSelf {
-		return r.Shape(r.Range(syntax.Highlight)).Start.Line, errors.New("only ASCII may stand here; use straight quotes and plain spaces")
+	if syntax, ok := errors.AsType[*unstable.ParserError](r.Error()); ok && len(syntax.Highlight) > 0 {
+		line := r.Shape(r.Range(syntax.Highlight)).Start.Line
+		switch {
+		case syntax.Highlight[0] >= utf8.RuneSelf:
+			return line, errors.New("only ASCII may stand here; use straight quotes and plain spaces")
+		case strings.HasPrefix(syntax.Message, "expected keyword") || strings.HasSuffix(syntax.Message, "at start of value"):
+			// The parser takes a bare nobody for a mistyped nan.
+			return line, errors.New(`expected a value; put a text in " "`)
+		}
 	}
 	return r.line, err
 }
@@ -58,8 +65,8 @@ func (r *keyReader) descend(at place, node *unstable.Node) (place, error) {
 		}
 		form, err := member(at.form, name)
 		if err != nil {
-			if _, notAtTop := member(r.top.form, name); notAtTop == nil && node.Kind == unstable.KeyValue {
-				err = fmt.Errorf("%w; move it above the first line in [brackets]", err)
+			if home := homeOf(r.top.form, name); home != "" && node.Kind == unstable.KeyValue {
+				err = fmt.Errorf("%w; move it %s", err, home)
 			}
 			return at, err
 		}
@@ -134,11 +141,38 @@ func member(form reflect.Type, name string) (reflect.Type, error) {
 		case key == "" || key == "-":
 		case key == name:
 			return field.Type, nil
-		case field.Type.Kind() == reflect.Slice && field.Type.Elem().Kind() == reflect.Struct:
-			known = append(known, "[["+key+"]]")
 		default:
-			known = append(known, key)
+			heading, _ := asTable(field)
+			known = append(known, heading)
 		}
 	}
 	return nil, fmt.Errorf("unknown key %.80q; this place takes %s", name, strings.Join(known, ", "))
+}
+
+// asTable spells a key as its heading and gives the table's type, if it is a table.
+func asTable(field reflect.StructField) (heading string, table reflect.Type) {
+	switch key := field.Tag.Get("toml"); {
+	case field.Type.Kind() == reflect.Struct:
+		return "[" + key + "]", field.Type
+	case field.Type.Kind() == reflect.Slice && field.Type.Elem().Kind() == reflect.Struct:
+		return "[[" + key + "]]", field.Type.Elem()
+	default:
+		return key, nil
+	}
+}
+
+// homeOf says where a misplaced key belongs, or nothing if no table takes it.
+func homeOf(top reflect.Type, name string) string {
+	if _, err := member(top, name); err == nil {
+		return "above the first line in [brackets]"
+	}
+	var homes []string
+	for field := range top.Fields() {
+		if heading, table := asTable(field); table != nil && field.Tag.Get("toml") != "" {
+			if _, err := member(table, name); err == nil {
+				homes = append(homes, "below "+heading)
+			}
+		}
+	}
+	return strings.Join(homes, " or ")
 }

@@ -13,12 +13,20 @@ type sample struct {
 		Ports     []uint16       `toml:"ports"`
 		Arguments map[string]any `toml:"arguments"`
 	} `toml:"call"`
+	Files struct {
+		Kept []string `toml:"kept"`
+	} `toml:"files"`
 	Private string
 }
 
 func TestAMistakeNamesItsLine(t *testing.T) {
 	for content, want := range map[string]string{
-		"\nprivate = 'x'":                   `line 2: unknown key "private"; this place takes name, [[call]]`,
+		"\nprivate = 'x'":                   `line 2: unknown key "private"; this place takes name, [[call]], [files]`,
+		"kept = []":                         `line 1: unknown key "kept"; this place takes name, [[call]], [files]; move it below [files]`,
+		"[files]\nports = []":               `line 2: unknown key "ports"; this place takes kept; move it below [[call]]`,
+		"name = nobody":                     `line 1: expected a value; put a text in " "`,
+		"[files]\nkept = [\n/srv]":          `line 3: expected a value; put a text in " "`,
+		"\nname =\n":                        `line 2: expected a value`,
 		"[[call]]\nname = 'x'":              `line 2: unknown key "name"; this place takes ports, arguments; move it above`,
 		"name = 1":                          `line 1: this value has the wrong form: name must be a text in " "`,
 		"[[call]]\nports = [\n1, '2']":      "line 2: this value has the wrong form: ports must be a list in [ ], each item a whole number",
