@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,14 +15,15 @@ import (
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/permit"
 )
 
 const (
-	chunkSize  = 512 << 10
-	bulkSize   = 64 << 10    // a piece this large is taken for the start of many
-	lastWords  = time.Second // for what the peer said before it broke off
-	probeEvery = 2 * time.Second
+	chunkSize    = 512 << 10
+	bulkSize     = 64 << 10    // a piece this large is taken for the start of many
+	partingLimit = time.Second // for what the peer said before it broke off
+	probeEvery   = 2 * time.Second
 )
 
 var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
@@ -147,7 +147,7 @@ func (r *relay) run(agent, peer *net.TCPConn, first []byte) {
 		err = peer.CloseWrite()
 	}
 	if err != nil {
-		_ = agent.SetWriteDeadline(time.Now().Add(lastWords))
+		_ = agent.SetWriteDeadline(time.Now().Add(partingLimit))
 		if isConnected(peer) {
 			r.cut()
 		}
@@ -192,18 +192,8 @@ func pump(from *net.TCPConn, pass func([]byte) error) error {
 		}
 		err = pass(chunk[:size])
 		if chunks.Put(chunk); size >= bulkSize {
-			giveWay()
+			awake.GiveWay()
 		}
 	}
 	return err
-}
-
-var turn = make(chan struct{}, 1)
-
-// giveWay makes busy connections wait for each other here, and not in Go's queue. There a thousand
-// of them would hold up all else for seconds: a cut, on_close and the helper's sign of life.
-func giveWay() {
-	turn <- struct{}{}
-	runtime.Gosched()
-	<-turn
 }

@@ -9,9 +9,14 @@ import (
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 )
 
-const maxConnections = 256
+const (
+	maxConnections = 256
+	// A connection gives way after this many bytes. A small piece counts for more, since it is a whole request or answer.
+	workPerTurn, leastWork = 128 << 10, 4 << 10
+)
 
 // limited refuses connections past the limit at once, where a queue would leave them hanging.
 type limited struct {
@@ -31,7 +36,7 @@ func (l *limited) Accept() (net.Conn, error) {
 		}
 		if l.open.Load() < maxConnections {
 			l.open.Add(1)
-			return counted{conn, sync.OnceFunc(func() { l.open.Add(-1) })}, nil
+			return &counted{Conn: conn, closed: sync.OnceFunc(func() { l.open.Add(-1) })}, nil
 		}
 		line := verdictLine(l.guard.refuse("one connection too many", gateclient.CauseBusy, fmt.Sprintf("an API takes %d connections at a time", maxConnections)))
 		_ = conn.SetDeadline(time.Now().Add(10 * time.Millisecond))
@@ -45,9 +50,21 @@ func (l *limited) Accept() (net.Conn, error) {
 type counted struct {
 	net.Conn
 	closed func()
+	work   atomic.Int64 // since its last turn
 }
 
-func (c counted) Close() error {
+func (c *counted) Read(piece []byte) (int, error)  { return c.moved(c.Conn.Read(piece)) }
+func (c *counted) Write(piece []byte) (int, error) { return c.moved(c.Conn.Write(piece)) }
+
+func (c *counted) moved(size int, err error) (int, error) {
+	if c.work.Add(max(int64(size), leastWork)) >= workPerTurn {
+		c.work.Store(0)
+		awake.GiveWay()
+	}
+	return size, err
+}
+
+func (c *counted) Close() error {
 	c.closed()
 	return c.Conn.Close()
 }

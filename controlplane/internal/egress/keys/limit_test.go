@@ -2,6 +2,9 @@ package keys
 
 import (
 	"net"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -26,4 +29,34 @@ func TestAnAPIOutlastsAShortageOfMemory(t *testing.T) {
 	require.NoError(t, err)
 	_, err = listener.Accept()
 	require.ErrorIs(t, err, net.ErrClosed)
+}
+
+// endless always has another piece, and takes every one.
+type endless struct{ net.Conn }
+
+func (endless) Read(piece []byte) (int, error)  { return len(piece), nil }
+func (endless) Write(piece []byte) (int, error) { return len(piece), nil }
+
+// The helper runs Go on one thread.
+func TestBusyConnectionsDoNotQueueAheadOfOtherWork(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	for _, move := range []func(*counted, []byte) (int, error){(*counted).Read, (*counted).Write} {
+		var busy sync.WaitGroup
+		var pieces atomic.Int64
+		var over atomic.Bool
+		for range 32 {
+			busy.Go(func() {
+				for conn, piece := (&counted{Conn: endless{}}), make([]byte, workPerTurn); !over.Load(); pieces.Add(1) {
+					_, _ = move(conn, piece)
+				}
+			})
+		}
+		const turns = 20
+		for range turns {
+			runtime.Gosched()
+		}
+		over.Store(true)
+		busy.Wait()
+		require.Less(t, pieces.Load(), int64(turns*32/2))
+	}
 }
