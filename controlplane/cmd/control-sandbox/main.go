@@ -59,11 +59,10 @@ func main() {
 func (w work) files() error {
 	recorder := activity.Forward(w.next())
 	defer recorder.Close()
-	config := guardfs.Config{Agent: w.Agent, Gates: permit.New(w.Root, recorder.Record), Beat: w.line.Beat}
-	for _, f := range w.Folders {
-		config.Folders = append(config.Folders, guardfs.Folder{Path: f.Path, AddOnly: f.AddOnly, Pinned: f.Pinned, Fuse: w.next(), Backing: w.next()})
+	for n := range w.Folders {
+		w.Folders[n].Fuse, w.Folders[n].Backing = w.next(), w.next()
 	}
-	return guardfs.Serve(config)
+	return guardfs.Serve(guardfs.Config{Agent: w.Agent, Folders: w.Folders, Gates: permit.New(w.Root, recorder.Record), Beat: w.line.Beat})
 }
 
 func (w work) servers() error {

@@ -17,8 +17,8 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/wall"
 )
 
-// lastWords is how long the network helper may go on after the agent, to send on_close.
-const lastWords = 40 * time.Second
+// onCloseLimit is how long the network helper may go on after the agent, to send on_close.
+const onCloseLimit = 40 * time.Second
 
 // outside is the part of a confinement that lives in run, beside the agent's PID namespace.
 type outside struct {
@@ -110,7 +110,7 @@ func (o *outside) End() {
 	_ = o.line.CloseWrite()
 	for _, process := range o.helpers {
 		_ = process.Signal(unix.SIGCONT)
-		defer time.AfterFunc(lastWords, func() { _ = process.Kill() }).Stop()
+		defer time.AfterFunc(onCloseLimit, func() { _ = process.Kill() }).Stop()
 	}
 	o.collecting.Wait()
 }

@@ -20,10 +20,10 @@ import (
 )
 
 const (
-	chunkSize    = 512 << 10
-	bulkSize     = 64 << 10    // a piece this large is taken for the start of many
-	partingLimit = time.Second // for what the peer said before it broke off
-	probeEvery   = 2 * time.Second
+	chunkSize  = 512 << 10
+	bulkSize   = 64 << 10    // a piece this large is taken for the start of many
+	afterBreak = time.Second // for what the peer said before it broke off
+	probeEvery = 2 * time.Second
 )
 
 var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
@@ -147,7 +147,7 @@ func (r *relay) run(agent, peer *net.TCPConn, first []byte) {
 		err = peer.CloseWrite()
 	}
 	if err != nil {
-		_ = agent.SetWriteDeadline(time.Now().Add(partingLimit))
+		_ = agent.SetWriteDeadline(time.Now().Add(afterBreak))
 		if isConnected(peer) {
 			r.cut()
 		}

@@ -5,7 +5,6 @@ package guardfs
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/permit"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/privilege"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/wall"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
@@ -23,17 +23,8 @@ import (
 type Config struct {
 	Agent   account.Account
 	Gates   *permit.Gates
-	Folders []Folder
+	Folders []wall.Folder
 	Beat    func() // called four times a second while no request is stuck
-}
-
-// Folder is one guarded or add_only entry of a profile.
-type Folder struct {
-	Path    string
-	AddOnly bool
-	Fuse    *os.File // /dev/fuse, mounted
-	Backing *os.File // the real folder, on a mount that follows no symlink
-	Pinned  []string // the entries nested in it, relative to it
 }
 
 const (
@@ -46,7 +37,7 @@ const (
 // that are not atomic. So no other request comes between a decision and its change.
 type server struct {
 	fuse.RawFileSystem // answers ENOSYS
-	Folder
+	wall.Folder
 	gates        *permit.Gates
 	protocol     *fuse.ProtocolServer
 	device, root int

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -53,8 +54,8 @@ func NewCgroup() (c Cgroup, remove func()) {
 		}
 	}
 	return c, func() {
-		for i := range undo {
-			undo[len(undo)-1-i]()
+		for _, step := range slices.Backward(undo) {
+			step()
 		}
 	}
 }

@@ -27,8 +27,8 @@ import (
 const (
 	// maxServers bounds even an asker that has been taken over.
 	maxServers = 64
-	// lastCalls is how long servers may go on once the starter is terminated, to finish what they have begun.
-	lastCalls = 5 * time.Second
+	// serverGrace is how long servers may go on once the starter is terminated, to finish what they have begun.
+	serverGrace = 5 * time.Second
 )
 
 // Serve returns when it is terminated or conn ends, once its servers are gone.
@@ -62,7 +62,7 @@ func Serve(terminated context.Context, conn helper.Line, servers []profile.MCP) 
 	if terminated.Err() == nil {
 		killAll()
 	}
-	time.AfterFunc(lastCalls, killAll)
+	time.AfterFunc(serverGrace, killAll)
 	running.Wait()
 	return nil
 }

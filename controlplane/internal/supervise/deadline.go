@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// lastChance is the end of each deadline, and is timed apart. When all was frozen at once, as in
+// afterThaw is the end of each deadline, and is timed apart. When all was frozen at once, as in
 // a paused container, the other side gets this long after the thaw. Its overdue beat comes at once.
-const lastChance = 400 * time.Millisecond
+const afterThaw = 400 * time.Millisecond
 
 // deadline calls a function when it has not been renewed in time.
 type deadline struct {
@@ -19,9 +19,9 @@ type deadline struct {
 
 func newDeadline(limit time.Duration, expire func()) *deadline {
 	d := &deadline{limit: limit}
-	d.timer = time.AfterFunc(limit-lastChance, func() {
+	d.timer = time.AfterFunc(limit-afterThaw, func() {
 		seen := d.renewals.Load()
-		if time.Sleep(lastChance); d.renewals.Load() == seen && !d.stopped.Load() {
+		if time.Sleep(afterThaw); d.renewals.Load() == seen && !d.stopped.Load() {
 			expire()
 		}
 	})
@@ -32,7 +32,7 @@ func newDeadline(limit time.Duration, expire func()) *deadline {
 func (d *deadline) renew() {
 	d.renewals.Add(1)
 	d.stopped.Store(false)
-	d.timer.Reset(d.limit - lastChance)
+	d.timer.Reset(d.limit - afterThaw)
 }
 
 func (d *deadline) stop() {
@@ -49,8 +49,8 @@ func waitFor(event <-chan struct{}, limit time.Duration) (inTime bool) {
 	}
 }
 
-// offer never waits.
-func offer[T any](channel chan<- T, value T) {
+// trySend never waits.
+func trySend[T any](channel chan<- T, value T) {
 	select {
 	case channel <- value:
 	default:

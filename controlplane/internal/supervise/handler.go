@@ -43,21 +43,21 @@ func (h Handler) sandbox(agent account.Account) (s sandbox.Sandbox, err error) {
 	return sandbox.Description{KeepEnv: h.KeepEnv, Dir: "/"}.For(user, true), nil
 }
 
-func (r *run) runHandler(out *outlets) {
+func (r *run) runHandler(out *output) {
 	if r.OnClose.Command == "" {
 		return
 	}
 	if err := r.handle(out); err != nil {
-		r.note("--on-close "+err.Error(), causeFailed)
+		r.record("--on-close "+err.Error(), causeFailed)
 		out.tell("--on-close " + err.Error())
 	} else {
-		r.note("--on-close succeeded", "")
+		r.record("--on-close succeeded", "")
 	}
 }
 
 // handle gives the handler a supervisor of its own, so that all of it ends in time, and streams
 // of its own, which the agent cannot have clogged.
-func (r *run) handle(out *outlets) error {
+func (r *run) handle(out *output) error {
 	streams, flush, err := out.pipes()
 	if err != nil {
 		return fmt.Errorf("could not start: %w", err)

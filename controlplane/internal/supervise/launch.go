@@ -34,9 +34,7 @@ const (
 func isLaunched() bool { return os.Args[0] == launchedName && os.Getpid() == 1 }
 
 // Handed returns the files from Confinement.Begin in the supervisor, and nil elsewhere.
-func Handed() []*os.File { return handed() }
-
-var handed = sync.OnceValue(func() []*os.File {
+var Handed = sync.OnceValue(func() []*os.File {
 	if !isLaunched() {
 		return nil
 	}
@@ -58,8 +56,8 @@ type launched struct {
 	alarm   *os.File // ends with the supervisor; see suspend
 }
 
-// isAlone reports whether this process is a container's first, and so the supervisor itself.
-func (job Job) isAlone() bool { return os.Getpid() == 1 && job.Confinement == nil }
+// isContainerInit reports whether this process is a container's first, and so the supervisor itself.
+func (job Job) isContainerInit() bool { return os.Getpid() == 1 && job.Confinement == nil }
 
 // launch runs this program again, with these arguments, as the first process of a new PID namespace.
 func (job Job) launch(args []string, streams [3]*os.File, handed []*os.File) (*launched, error) {
@@ -69,7 +67,7 @@ func (job Job) launch(args []string, streams [3]*os.File, handed []*os.File) (*l
 	}
 	l, far := &launched{link: newLink(pair[0]), exited: make(chan struct{})}, newLink(pair[1])
 	l.reports = receive[report](l.link)
-	if job.isAlone() {
+	if job.isContainerInit() {
 		go func() {
 			job.supervise(far, streams)
 			close(l.exited)

@@ -31,7 +31,7 @@ type run struct {
 }
 
 // Run returns the exit code, once no descendant is left.
-func (job Job) Run() (int, error) {
+func (job Job) Run() (code int, err error) {
 	if isLaunched() {
 		job.superviseAsLaunched()
 		return 0, nil
@@ -45,20 +45,23 @@ func (job Job) Run() (int, error) {
 		r.recorder = activity.Open(r.Root)
 		defer r.recorder.Close()
 	}
-	if !r.isAlone() && os.Geteuid() == 0 {
+	if !r.isContainerInit() && os.Geteuid() == 0 {
 		var remove func()
 		r.plan.Cgroup, remove = sandbox.NewCgroup()
 		defer remove()
 	}
-	var beside sync.WaitGroup
-	defer beside.Wait()
-	end, err := r.begin()
-	if err != nil {
-		return 0, err
+	if r.Confinement != nil {
+		if r.handed, err = r.Confinement.Begin(r.recorder.Record); err != nil {
+			return 0, err
+		}
 	}
-	outcome, err := r.awaitAndAttend()
+	outcome, err := r.awaitAndMonitor()
 	priority.StopPacing()
-	beside.Go(end)
+	if r.Confinement != nil {
+		var beside sync.WaitGroup
+		beside.Go(r.Confinement.End)
+		defer beside.Wait()
+	}
 	if err != nil {
 		outcome = ending{Code: 1, Failure: err.Error()}
 	}
@@ -82,15 +85,7 @@ func (r *run) prepare() (err error) {
 	return err
 }
 
-func (r *run) begin() (end func(), err error) {
-	if r.Confinement == nil {
-		return func() {}, nil
-	}
-	r.handed, err = r.Confinement.Begin(r.recorder.Record)
-	return r.Confinement.End, err
-}
-
-func (r *run) awaitAndAttend() (ending, error) {
+func (r *run) awaitAndMonitor() (ending, error) {
 	closeHanded := sync.OnceFunc(func() {
 		for _, file := range r.handed {
 			_ = file.Close()
@@ -115,7 +110,7 @@ func (r *run) awaitAndAttend() (ending, error) {
 	if r.Socket == "" && r.Root.IsTrial() {
 		r.Warn("this is a trial install: the command runs as its owner, and could open its own gates")
 	}
-	if r.terminal, err = sandbox.OpenTerminal(agent, !r.isAlone()); err != nil {
+	if r.terminal, err = sandbox.OpenTerminal(agent, !r.isContainerInit()); err != nil {
 		return ending{}, fmt.Errorf("cannot give the command a terminal: %w", err)
 	}
 	r.plan.Background = r.terminal.Awaited()
@@ -130,25 +125,25 @@ func (r *run) awaitAndAttend() (ending, error) {
 		})
 		if err == nil {
 			defer unlist()
-		} else if !r.isAlone() { // a container may have nowhere to write
+		} else if !r.isContainerInit() { // a container may have nowhere to write
 			supervisor.kill()
 			return ending{}, fmt.Errorf("cannot list the run, so a stop could not wait for it: %w", err)
 		}
 	}
-	if reserveThreads(); !r.isAlone() {
+	if reserveThreads(); !r.isContainerInit() {
 		priority.Raise()
 	}
 	send(supervisor.link, r.plan)
-	return (&attendant{launched: supervisor, keyboard: r.terminal.Keyboard, started: r.noteStart}).attend(r.signals), nil
+	return (&monitor{launched: supervisor, keyboard: r.terminal.Keyboard, started: r.recordStart}).run(r.signals), nil
 }
 
-func (r *run) noteStart() {
+func (r *run) recordStart() {
 	r.started = true
-	r.note("started "+filepath.Base(r.Command[0]), "")
+	r.record("started "+filepath.Base(r.Command[0]), "")
 }
 
-// note records an event of the run. It is an allow unless it has a cause.
-func (r *run) note(what string, cause controlplane.Cause) {
+// record adds an event of the run, which is an allow unless it has a cause.
+func (r *run) record(what string, cause controlplane.Cause) {
 	r.recorder.Record(activity.Event{Agent: r.Name, Kind: activity.Run, What: what, Allow: cause == "", Cause: cause, Needs: r.Gates})
 }
 
@@ -156,35 +151,35 @@ func (r *run) note(what string, cause controlplane.Cause) {
 // by itself is waited for without a limit.
 func (r *run) finish(end ending) {
 	if end.Denial.Cause == CauseSupervisor {
-		end.Denial = r.blame(end.Denial)
+		end.Denial = r.realCause(end.Denial)
 	}
-	out := newOutlets(r.terminal)
+	out := newOutput(r.terminal)
 	switch denial := end.Denial; {
 	case end.Failure != "":
-		r.note("not started: "+end.Failure, causeFailed)
+		r.record("not started: "+end.Failure, causeFailed)
 		out.tell(end.Failure)
 	case denial.Cause != "" && !r.started:
-		r.note("not started: "+denial.Reason, denial.Cause)
+		r.record("not started: "+denial.Reason, denial.Cause)
 		out.tell("not started: " + denial.Reason)
 	case denial.Cause != "":
-		r.note("ended: "+denial.Reason, denial.Cause)
+		r.record("ended: "+denial.Reason, denial.Cause)
 		out.tidy()
 		out.tell("ended the command: " + denial.Reason)
 		r.runHandler(out)
 	case r.started:
-		r.note(fmt.Sprintf("exited with code %d", end.Code), "")
+		r.record(fmt.Sprintf("exited with code %d", end.Code), "")
 	}
 	out.close(end.Denial.Cause == "" && r.started, r.signals)
 }
 
-// blame looks for the closing behind a supervisor's end: a stop kills one that is slow.
-func (r *run) blame(fault gateclient.Verdict) gateclient.Verdict {
+// realCause looks for the closing behind a supervisor's end: a stop kills one that is slow.
+func (r *run) realCause(fault gateclient.Verdict) gateclient.Verdict {
 	select {
 	case verdict := <-r.firstVerdict(false):
 		if verdict.Cause == controlplane.CauseEmergency {
 			return verdict
 		}
-	case <-time.After(lastChance):
+	case <-time.After(afterThaw):
 	}
 	return fault
 }

@@ -32,9 +32,9 @@ func (g *guard) take(verdict gateclient.Verdict) bool {
 	if isEmergency(verdict) {
 		signalAll(unix.SIGKILL)
 	}
-	offer(g.first, verdict)
+	trySend(g.first, verdict)
 	if !verdict.Allow {
-		offer(g.denial, verdict)
+		trySend(g.denial, verdict)
 	}
 	return true
 }
@@ -138,7 +138,7 @@ func (job Job) answer(outside link, g *guard) <-chan order {
 			if o.Suspended {
 				frozen.stop()
 			} else if frozen.renew(); o != (order{}) {
-				offer(orders, o)
+				trySend(orders, o)
 			}
 			send(outside, report{})
 		}

@@ -41,7 +41,7 @@ func (t *tree) reap() {
 			return
 		case !running || pid != t.pid:
 		case status.Stopped():
-			offer(t.stopped, status.StopSignal())
+			trySend(t.stopped, status.StopSignal())
 			time.Sleep(10 * time.Millisecond) // each stop is work for run too
 		default:
 			t.status, running = status, false

@@ -22,6 +22,7 @@ func restrictCalls() error {
 	skip := func(test uint16, value uint32, ifTrue, ifFalse uint8) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_JMP | test | unix.BPF_K, K: value, Jt: ifTrue, Jf: ifFalse}
 	}
+	verdict := func(value uint32) unix.SockFilter { return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: value} }
 	fail := func(errno unix.Errno) unix.SockFilter { return verdict(unix.SECCOMP_RET_ERRNO | uint32(errno)) }
 	native := map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
 	allow := verdict(unix.SECCOMP_RET_ALLOW)
@@ -41,8 +42,4 @@ func restrictCalls() error {
 		return fmt.Errorf("cannot apply seccomp: %w", errno)
 	}
 	return nil
-}
-
-func verdict(value uint32) unix.SockFilter {
-	return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: value}
 }

@@ -30,10 +30,11 @@ type Wall struct {
 
 // Folder is a guarded folder as its server needs it.
 type Folder struct {
-	Path          string
-	AddOnly       bool
-	Pinned        []string // the entries inside it, as relative paths
-	Fuse, Backing *os.File `json:"-"`
+	Path    string
+	AddOnly bool
+	Pinned  []string // the entries inside it, as relative paths
+	Fuse    *os.File `json:"-"` // /dev/fuse, mounted
+	Backing *os.File `json:"-"` // the real folder, on a mount that follows no symlink
 }
 
 // placement is a mount that is ready for its path.
