@@ -127,7 +127,8 @@ func TestTheChatExamplePostsAStopAmongAFloodOfDenials(t *testing.T) {
 		posts <- message.Text
 	}))
 	defer chat.Close()
-	example := `exec env -i PATH="$PATH" WEBHOOK=$1 bash "$2" < <(exec setpriv --pdeathsig KILL "${@:3}")`
+	// The address ends as it does in a file saved with CRLF.
+	example := `exec env -i PATH="$PATH" WEBHOOK=$1$'\r' bash "$2" < <(exec setpriv --pdeathsig KILL "${@:3}")`
 	rig.Start(t, slices.Concat([]string{"bash", "-c", example, "bash", chat.URL, s.Path("share/examples/activity-to-chat.sh")},
 		s.Command("controlctl", "activity", "--follow", "--json", "-n", "2"))...)
 	var posted string

@@ -5,6 +5,7 @@
 #   controlctl activity --follow --json -n 0 | WEBHOOK=https://... bash activity-to-chat.sh
 set -euo pipefail
 : "${WEBHOOK:?set WEBHOOK to the address of the webhook}"
+WEBHOOK=${WEBHOOK//[[:space:]]/} # a file saved with CRLF leaves a CR
 
 # The agent chooses the names, so they lose whatever could be markup, a mention or a new line.
 # Gates, runs and gaps come first, so that a flood of denials cannot hide them.
