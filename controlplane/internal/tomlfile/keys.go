@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -138,7 +139,7 @@ func member(form reflect.Type, name string) (reflect.Type, error) {
 	var known []string
 	for field := range form.Fields() {
 		switch key := field.Tag.Get("toml"); {
-		case key == "" || key == "-":
+		case slices.Contains([]string{"", "-"}, key):
 		case key == name:
 			return field.Type, nil
 		default:
