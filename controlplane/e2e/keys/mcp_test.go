@@ -93,6 +93,8 @@ func TestAKeyThatTheServerEchoesIsHidden(t *testing.T) {
 	s := start(t, mcpBroker)
 	first := s.session().send(toolCall(1, "get_trouble", "{}")).until("{")
 	assert.Contains(t, first, `"cannot get /quote?key=`+hidden+` for `+s.keys+`/book"`)
+	s.awaitRecord("(key hidden)")
+	s.Ctl("activity", "--summary").OK("did 2 (", "(key hidden)") // its start and the call
 }
 
 func TestAServerStartsCleanAndEndsWithItsClientOrAStop(t *testing.T) {
@@ -114,6 +116,14 @@ func TestAServerStartsCleanAndEndsWithItsClientOrAStop(t *testing.T) {
 	assert.NotContains(t, s.shell("cat /proc/*/environ"), secret)
 	s.Ctl("stop").OK()
 	assert.Empty(t, s.servers())
+	s.run.Wait()
+	assert.NotContains(t, s.awaitRecord("get_account"), "has ended")
+}
+
+func TestAServerThatEndsByItselfIsRecorded(t *testing.T) {
+	s := start(t, strings.Replace(mcpBroker, `"/usr/bin/node", "$KEYS/broker.js"`, `"/bin/false"`, 1))
+	s.session().rest()
+	assert.Regexp(t, `"what":"broker the server has ended[^"]*","allow":false,"cause":"failed"`, s.awaitRecord("has ended"))
 }
 
 func TestACallInFlightEndsBeforeOnClose(t *testing.T) {

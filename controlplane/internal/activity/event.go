@@ -47,6 +47,10 @@ const (
 	CauseGap controlplane.Cause = "gap"
 	// CauseEdited marks a change of the tool map.
 	CauseEdited controlplane.Cause = "edited"
+
+	// CauseKeyHidden and CauseOutcomeUnknown mark a remark on a request that has an event of its own.
+	CauseKeyHidden      controlplane.Cause = "key_hidden"
+	CauseOutcomeUnknown controlplane.Cause = "outcome_unknown"
 )
 
 // maxText is the most bytes that are kept of a name or a path.

@@ -45,7 +45,9 @@ func Summary(folded []activity.Event) string {
 			if e.Allow {
 				t = &byName[e.Agent].did
 			}
-			t.events, t.count = append(t.events, e), t.count+e.Count
+			if t.events = append(t.events, e); e.Cause != activity.CauseKeyHidden && e.Cause != activity.CauseOutcomeUnknown {
+				t.count += e.Count
+			}
 		}
 	}
 	var out strings.Builder

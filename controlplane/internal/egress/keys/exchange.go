@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/route"
 )
 
@@ -137,7 +138,7 @@ func (x *exchange) fail(w http.ResponseWriter, _ *http.Request, err error) {
 	} else if x.link == nil {
 		answer(w, http.StatusBadGateway, x.api.refuse(x.route.String(), gateclient.CauseNoAnswer, "nothing was sent: "+err.Error()))
 	} else {
-		answer(w, http.StatusBadGateway, gateclient.Verdict{Cause: causeUnknown, Reason: errNoAnswer.Error() + ", so the request may or may not have taken effect"})
+		answer(w, http.StatusBadGateway, gateclient.Verdict{Cause: activity.CauseOutcomeUnknown, Reason: errNoAnswer.Error() + ", so the request may or may not have taken effect"})
 	}
 }
 

@@ -23,10 +23,8 @@ const (
 
 // Causes that only keys have.
 const (
-	causeUnknown controlplane.Cause = "outcome_unknown"
-	causeHidden  controlplane.Cause = "key_hidden"
-	causeSent    controlplane.Cause = "sent"
-	causeFailed  controlplane.Cause = "failed"
+	causeSent   controlplane.Cause = "sent"
+	causeFailed controlplane.Cause = "failed"
 )
 
 // guard decides for one API or server, and keeps its gated requests and its on_close in order.
@@ -72,13 +70,13 @@ func (g *guard) record(what string, allow bool, cause controlplane.Cause, needs 
 
 // unknown records that a gated request went out, and its answer did not come back.
 func (g *guard) unknown(what string) {
-	g.record(text.Cut(what, 480)+" (outcome unknown)", true, causeUnknown, g.needs)
+	g.record(text.Cut(what, 480)+" (outcome unknown)", true, activity.CauseOutcomeUnknown, g.needs)
 }
 
 func (g *guard) withoutKeys(secrets *secrets, what string, answer []byte) []byte {
 	answer, found := secrets.hide(answer)
 	if found {
-		g.record(text.Cut(what, 480)+" (key hidden)", true, causeHidden, 0)
+		g.record(text.Cut(what, 480)+" (key hidden)", true, activity.CauseKeyHidden, 0)
 	}
 	return answer
 }

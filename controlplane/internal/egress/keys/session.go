@@ -10,6 +10,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -29,6 +30,7 @@ type session struct {
 	alive  context.Context
 	end    context.CancelFunc
 	gated  sync.WaitGroup
+	left   atomic.Bool // the client has
 
 	mutex     sync.Mutex
 	requests  map[string]*flight // the client's, by id; nil for a free one
@@ -82,6 +84,7 @@ func (s *session) followClient() {
 	if errors.Is(messages.Err(), bufio.ErrTooLong) {
 		s.tooLong()
 	}
+	s.left.Store(true)
 	// Servers end with their input, so it stays open while an order is on its way.
 	time.AfterFunc(grace, s.end)
 	go func() {
@@ -203,6 +206,8 @@ func (s *session) followServer() {
 	}
 	if errors.Is(messages.Err(), bufio.ErrTooLong) {
 		s.tooLong()
+	} else if s.alive.Err() == nil && !s.left.Load() && s.gates.Check(global).Allow {
+		s.record("the server has ended; to see why, run its command as its user", false, causeFailed, 0)
 	}
 }
 
