@@ -53,6 +53,9 @@ func buildToyWall(handed []*os.File, fail func(error)) error {
 	switch does, _ := io.ReadAll(handed[0]); string(does) {
 	case "refuse":
 		return errors.New("no bricks")
+	case "fall-at-once":
+		fail(errors.New("a link was found"))
+		return errors.New("a helper was killed")
 	case "fall":
 		go func() {
 			helper := exec.Command("sh", "-c", "sleep 0.3")
@@ -83,6 +86,7 @@ func TestTheCommandIsFoundBehindTheWallWhichOnlyItHolds(t *testing.T) {
 func TestAFallenWallOrAFrozenRunEndsAConfinedAgent(t *testing.T) {
 	s := serve(t)
 	rig.Run(t, append(walled(s, "fall"), "--", "sleep", "600")...).Exits(77, "a helper died", "the wall's end")
+	rig.Run(t, append(walled(s, "fall-at-once"), "--", "sleep", "600")...).Exits(77, "not started: a link was found")
 	confined, plain := startAgent(t, walled(s, "stand"), idles), startAgent(t, onHost(s), idles)
 	plain.Signal(unix.SIGSTOP)
 	confined.Signal(unix.SIGSTOP)

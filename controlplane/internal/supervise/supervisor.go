@@ -83,10 +83,8 @@ func (job Job) guard(p plan, outside link, streams [3]*os.File) ending {
 	}
 	reserveThreads()
 	pid, err := p.Sandbox.Start(sandbox.Command{Args: job.Command, Streams: streams, Cgroup: p.Cgroup, Background: p.Background, Mounts: job.mounts(g)})
-	if failure, isExec := errors.AsType[sandbox.ExecError](err); isExec {
-		return ending{Code: failure.Code(), Failure: err.Error()}
-	} else if err != nil {
-		return ending{Code: 1, Failure: err.Error()}
+	if err != nil {
+		return notStarted(err, g.standDown())
 	}
 	if job.Started != nil {
 		job.Started(pid)
@@ -122,6 +120,16 @@ func (job Job) guard(p plan, outside link, streams [3]*os.File) ending {
 		return ending{Code: exitCode(command.status)}
 	}
 	return ending{Code: ExitClosed, Denial: denial}
+}
+
+// notStarted names an emergency before the error, which its kill of a helper may have caused.
+func notStarted(err error, denial gateclient.Verdict) ending {
+	if isEmergency(denial) {
+		return ending{Code: ExitClosed, Denial: denial}
+	} else if failure, isExec := errors.AsType[sandbox.ExecError](err); isExec {
+		return ending{Code: failure.Code(), Failure: err.Error()}
+	}
+	return ending{Code: 1, Failure: err.Error()}
 }
 
 // answer shows the outside that we live, and passes on the orders that are more than a beat.
