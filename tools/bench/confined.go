@@ -32,7 +32,7 @@ func (b *bench) confinedStarts() {
 		confined, peer := b.sandboxes(profile[1])
 		ours := process("`true` under a profile with "+profile[0], 0, "", append(confined, "true")...)
 		theirs := process(peerName, 0, "", append(peer, "true")...)
-		interleave(10, ours, theirs)
+		interleave(30, ours, theirs)
 		ourPID, endOurs := b.sleeper(confined)
 		theirPID, endTheirs := b.sleeper(peer)
 		ours.memoryMB, theirs.memoryMB = func() float64 { return sharedMB(ourPID) }, func() float64 { return sharedMB(theirPID) }

@@ -28,7 +28,9 @@ import (
 
 // network opens all that takes root's powers, and gives those up before it reads a byte of the agent's.
 func (w work) network() error {
-	recorder := activity.Forward(w.next())
+	events := w.next()
+	defer func() { _ = events.Close() }() // run waits for this, and not for our exit, which can be slow
+	recorder := activity.Forward(events)
 	defer recorder.Close()
 	agentsRun, ownEtc := w.next(), w.next()
 	namespace, err := egress.NewNamespace(w.profile)

@@ -108,7 +108,7 @@ func (a Account) DockerSocket() (string, error) {
 	if path, ok := strings.CutPrefix(os.Getenv("DOCKER_HOST"), "unix://"); ok {
 		sockets = append(sockets, path)
 	}
-	if among, err := a.Among("docker"); err != nil {
+	if among, err := a.Among(dockerGroup); err != nil {
 		return "", err
 	} else if len(among) > 0 {
 		return sockets[0], nil // as soon as Docker runs

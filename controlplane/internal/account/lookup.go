@@ -20,14 +20,16 @@ const (
 	getent      = "/usr/bin/getent"
 	lookupLimit = 10 * time.Second
 	keptFor     = 100 * time.Millisecond
+	dockerGroup = "docker"
 	noGroup     = 65534
 )
 
 // Lookup finds a user by name or number. A number need not have an account, as in containers.
 func Lookup(name string) (Account, error) {
 	var meanwhile sync.WaitGroup
-	meanwhile.Go(func() { _, _ = groupsOf(name) }) // the answer is used if this proves to be the user's name
-	defer meanwhile.Wait()                         // a child that is left would keep run from splitting its cgroup
+	meanwhile.Go(func() { _, _ = groupsOf(name) })          // the answer is used if this proves to be the user's name
+	meanwhile.Go(func() { _, _ = findGroups(dockerGroup) }) // DockerSocket is about to ask
+	defer meanwhile.Wait()                                  // a child that is left would keep run from splitting its cgroup
 	users, err := find("passwd", name)
 	if err != nil {
 		return Account{}, err

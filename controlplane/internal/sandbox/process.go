@@ -5,7 +5,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -32,9 +31,9 @@ func CloseInherited() error {
 
 // NameThreads replaces the name that ps and top show, which is that of the path that we were started from.
 func NameThreads(name string) {
-	threads, _ := filepath.Glob("/proc/self/task/*/comm")
+	threads, _ := os.ReadDir("/proc/self/task")
 	for _, thread := range threads {
-		_ = os.WriteFile(thread, []byte(name), 0)
+		_ = os.WriteFile("/proc/self/task/"+thread.Name()+"/comm", []byte(name), 0)
 	}
 }
 

@@ -24,11 +24,13 @@ type follower struct {
 	allowed  *gateclient.Verdict           // the first allow
 	deadline *deadline
 	trouble  atomic.Pointer[error] // why the server gives no verdict
+	watcher  atomic.Pointer[watch.Watcher]
 }
 
 // follow passes on fresh verdicts until take returns false. It does not wait for that. Its clock
 // runs apart from the source, so neither a hung disk nor a hung server can hold up the denial.
-func (job Job) follow(take func(gateclient.Verdict) bool) {
+// The function that it returns is for a process that is about to exit, and makes that quick.
+func (job Job) follow(take func(gateclient.Verdict) bool) (beforeExit func()) {
 	f := &follower{take: take}
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
@@ -44,6 +46,7 @@ func (job Job) follow(take func(gateclient.Verdict) bool) {
 	} else {
 		go f.askServer(job)
 	}
+	return func() { f.watcher.Swap(nil).Close() }
 }
 
 func (f *follower) pass(now gateclient.Verdict) (more bool) {
@@ -77,7 +80,8 @@ func (f *follower) judge(now gateclient.Verdict) gateclient.Verdict {
 
 func (f *follower) readState(job Job) {
 	watcher := watch.New(job.Root)
-	defer watcher.Close()
+	f.watcher.Store(watcher)
+	defer func() { f.watcher.Swap(nil).Close() }()
 	for {
 		state := job.Root.Reader().State()
 		now := gateclient.VerdictOf(state.Decide(job.Gates))

@@ -76,7 +76,7 @@ func (job Job) guard(p plan, outside link, streams [3]*os.File) ending {
 	defer g.standDown()
 	orders := job.answer(outside, g)
 	if !p.Handler {
-		job.follow(g.take)
+		defer job.follow(g.take)()
 		if verdict := <-g.first; !verdict.Allow {
 			return ending{Code: ExitClosed, Denial: verdict}
 		}

@@ -97,8 +97,19 @@ func (w *Watcher) Wait(last *controlplane.State) (beat bool) {
 	return beat
 }
 
-// Close stops watching.
+// Close stops watching, and ends a Wait. A nil watcher is closed already.
 func (w *Watcher) Close() {
+	if w == nil {
+		return
+	}
 	w.stopBeats()
+	// Whoever closes an inotify handle last waits for up to 20 ms, and an exit or a stop with it. One
+	// that lies in a socket which nobody can reach is closed by the kernel's own collector.
+	if pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0); err == nil {
+		if w.events != nil {
+			_ = unix.Sendmsg(pair[0], nil, unix.UnixRights(w.fd, pair[1]), nil, 0)
+		}
+		defer func() { _, _ = unix.Close(pair[1]), unix.Close(pair[0]) }()
+	}
 	_ = w.events.Close()
 }
