@@ -79,9 +79,11 @@ func (w work) startServers(terminated context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.line.Beat()
 	w.keepBeating()
 	return starter.Serve(terminated, requests, w.profile.MCPs)
 }
 
-func (w work) keepBeating() { watch.Every(helper.Silence/3, w.line.Beat) }
+func (w work) keepBeating() {
+	w.line.Beat()
+	watch.Every(helper.Silence/3, w.line.Beat)
+}

@@ -33,7 +33,7 @@ func (w work) network() error {
 	recorder := activity.Forward(events)
 	defer recorder.Close()
 	agentsRun, ownEtc := w.next(), w.next()
-	namespace, err := egress.NewNamespace(w.profile)
+	namespace, err := egress.NewNamespace(w.next(), w.profile)
 	if err != nil {
 		return err
 	}
@@ -55,9 +55,6 @@ func (w work) network() error {
 	defer withKeys.Close()
 	go namespace.Serve(gates)
 	go server.New(server.Config{Root: w.Root, Record: recorder.Record, Rules: w.profile.ToolMap(), RulesName: profile.File(w.Name)}).Serve(gateSocket)
-	if err := w.line.Ready(namespace.File()); err != nil {
-		return err
-	}
 	w.keepBeating()
 	w.line.AwaitEnd(withKeys.Started)
 	namespace.Drain()

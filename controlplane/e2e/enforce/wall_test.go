@@ -47,6 +47,8 @@ func (w toyWall) Begin(func(activity.Event)) ([]*os.File, error) {
 	return []*os.File{from}, errors.Join(err, into.Close())
 }
 
+func (toyWall) AwaitReady() error { return nil }
+
 func (toyWall) End() { fmt.Println("the wall's end") }
 
 func buildToyWall(handed []*os.File, fail func(error)) error {

@@ -84,7 +84,7 @@ func (in *inside) start(program *os.File, role helper.Role, fail func(error), fi
 			return err
 		}
 		in.starting.Go(func() error {
-			if _, err := line.AwaitReady(); err != nil {
+			if err := line.AwaitReady(); err != nil {
 				return fmt.Errorf("our %s helper did not start: %w", role, err)
 			}
 			go watchOver(role, line, fail)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/helper"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
@@ -44,8 +45,9 @@ func (o *outside) Begin(record func(activity.Event)) ([]*os.File, error) {
 	program := o.one(os.Open(filepath.Join(filepath.Dir(self), helper.Program)))
 	run, etc := o.one(wall.NewTmpfs("755")), o.one(wall.NewTmpfs("755"))
 	near, far := o.two(helper.Pair())
-	handed := []*os.File{planFile: o.one(o.plan.File()), programFile: program, networkLine: o.copyOf(near), runMount: run, fileEvents: nil}
-	files := []*os.File{far, o.events(), o.copyOf(run), o.copyOf(etc)}
+	network := o.one(newNetwork())
+	handed := []*os.File{planFile: o.one(o.plan.File()), programFile: program, networkLine: o.copyOf(near), networkNamespace: network, runMount: run, fileEvents: nil}
+	files := []*os.File{far, o.events(), o.copyOf(run), o.copyOf(etc), o.copyOf(network)}
 	if o.hasServers {
 		ask, answer := o.two(helper.Pair())
 		askOutside, answerOutside := o.two(helper.Pair())
@@ -59,13 +61,28 @@ func (o *outside) Begin(record func(activity.Event)) ([]*os.File, error) {
 	if o.err == nil {
 		o.line, o.err = helper.Connect(near)
 	}
-	if o.err == nil {
-		handed[networkNamespace], o.err = o.line.AwaitReady()
+	return handed, notSetUp(o.err)
+}
+
+// AwaitReady waits for the network helper.
+func (o *outside) AwaitReady() error { return notSetUp(o.line.AwaitReady()) }
+
+func notSetUp(err error) error {
+	if err != nil {
+		return fmt.Errorf("cannot set up the agent's network: %w", err)
 	}
-	if o.err != nil {
-		return nil, fmt.Errorf("cannot set up the agent's network: %w", o.err)
-	}
-	return handed, nil
+	return nil
+}
+
+func newNetwork() (namespace *os.File, err error) {
+	err = account.OnOwnThread(func() (err error) {
+		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+			return fmt.Errorf("no network namespace (CONFIG_NET_NS): %w", err)
+		}
+		namespace, err = os.Open("/proc/thread-self/ns/net")
+		return err
+	})
+	return namespace, err
 }
 
 func (o *outside) one(file *os.File, err error) *os.File {

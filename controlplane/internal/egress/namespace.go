@@ -37,14 +37,14 @@ type Namespace struct {
 	asking             map[bool]limit // by whether the name is exact
 }
 
-// NewNamespace makes the namespace and all that needs root.
-func NewNamespace(p *profile.Profile) (*Namespace, error) {
+// NewNamespace takes an empty network namespace, and does all in it that needs root.
+func NewNamespace(file *os.File, p *profile.Profile) (*Namespace, error) {
 	rules, err := newRules(p.Hosts)
 	if err != nil {
 		return nil, err
 	}
 	n := &Namespace{
-		jobs: make(chan func()), rules: rules, publish: p.Publish,
+		file: file, jobs: make(chan func()), rules: rules, publish: p.Publish,
 		given:    given{names: map[netip.Addr]map[hostname.Name]*answered{}},
 		outgoing: make(limit, maxConnections), incoming: make(limit, maxConnections),
 		asking: map[bool]limit{true: make(limit, maxLookups), false: make(limit, maxLookups)},
@@ -85,10 +85,7 @@ func (n *Namespace) inside(job func() error) error {
 }
 
 func (n *Namespace) build() (err error) {
-	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-		return fmt.Errorf("no network namespace (CONFIG_NET_NS): %w", err)
-	}
-	if n.file, err = os.Open("/proc/thread-self/ns/net"); err != nil {
+	if err := unix.Setns(int(n.file.Fd()), unix.CLONE_NEWNET); err != nil {
 		return err
 	}
 	if err := makeEveryAddressLocal(); err != nil {
@@ -133,9 +130,6 @@ func makeEveryAddressLocal() error {
 	_ = local(net.IPv6zero, nil) // without it, IPv6 is plainly absent
 	return local(net.IPv4zero.To4(), loopback.AsSlice())
 }
-
-// File is the namespace, for setns.
-func (n *Namespace) File() *os.File { return n.file }
 
 // Listen listens on the agent's 127.0.0.1.
 func (n *Namespace) Listen(port uint16) (listener net.Listener, err error) {

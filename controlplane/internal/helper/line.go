@@ -14,7 +14,7 @@ import (
 
 // A message on a line is one of these letters. Only a failure has more: its text.
 const (
-	beat    = "b" // alive, or ready; the first may carry a file
+	beat    = "b" // alive, or ready
 	done    = "d" // about to exit, in good order
 	failure = "f"
 	started = "s" // to the helper: the agent starts
@@ -76,18 +76,13 @@ func (l Line) Receive() (message []byte, files []*os.File, err error) {
 	return message[:n], files, nil
 }
 
-// Ready is the first beat, with a file.
-func (l Line) Ready(file *os.File) error { return l.Send([]byte(beat), file) }
-
-// AwaitReady waits for the first beat, and returns its file if it has one. No agent runs yet, so
-// a busy host may take its time.
-func (l Line) AwaitReady() (*os.File, error) {
+// AwaitReady waits for the first beat. No agent runs yet, so a busy host may take its time.
+func (l Line) AwaitReady() error {
 	_ = l.SetReadDeadline(time.Now().Add(30 * time.Second))
-	message, files, err := l.Receive()
-	if string(message) != beat {
-		return nil, trouble(message, err)
+	if message, _, err := l.Receive(); string(message) != beat {
+		return trouble(message, err)
 	}
-	return cmp.Or(files...), nil
+	return nil
 }
 
 // Beat waits while nobody listens, as when a run waits for its gates.

@@ -58,6 +58,8 @@ type Job struct {
 type Confinement interface {
 	// Begin is called once, before the wait for the gates. Its files go to the supervisor, and are then closed here.
 	Begin(record func(activity.Event)) (handed []*os.File, err error)
+	// AwaitReady waits for what Begin has started. No gate is waited for before that, and no command starts.
+	AwaitReady() error
 	// End is called if Begin succeeded: once the agent is gone or was refused, beside --on-close.
 	End()
 }

@@ -92,12 +92,19 @@ func (r *run) awaitAndMonitor() (ending, error) {
 		}
 	})
 	defer closeHanded()
+	ready := func() error { return nil }
+	if r.Confinement != nil {
+		ready = sync.OnceValue(r.Confinement.AwaitReady)
+	}
+	if r.Wait && ready() != nil { // otherwise it gets ready while the supervisor starts
+		return ending{}, ready()
+	}
 	select {
 	case caught := <-r.signals:
 		return ending{Code: exitCode(syscall.WaitStatus(caught.(syscall.Signal)))}, nil
 	case verdict := <-r.firstVerdict(r.Wait):
 		if !verdict.Allow {
-			return ending{Code: ExitClosed, Denial: verdict}, nil
+			return ending{Code: ExitClosed, Denial: verdict}, ready()
 		}
 	}
 	agent := r.plan.Sandbox.Account
@@ -118,6 +125,10 @@ func (r *run) awaitAndMonitor() (ending, error) {
 	if closeHanded(); err != nil {
 		return ending{}, err
 	}
+	if reserveThreads(); ready() != nil {
+		supervisor.kill()
+		return ending{}, ready()
+	}
 	if r.Socket == "" {
 		unlist, err := runs.Register(r.Root, runs.Run{
 			Name: r.Name, User: agent.Name, Since: time.Now(), Confined: r.Confinement != nil,
@@ -130,7 +141,7 @@ func (r *run) awaitAndMonitor() (ending, error) {
 			return ending{}, fmt.Errorf("cannot list the run, so a stop could not wait for it: %w", err)
 		}
 	}
-	if reserveThreads(); !r.isContainerInit() {
+	if !r.isContainerInit() {
 		priority.Raise()
 	}
 	send(supervisor.link, r.plan)
