@@ -85,5 +85,5 @@ func (w work) startServers(terminated context.Context) error {
 
 func (w work) keepBeating() {
 	w.line.Beat()
-	watch.Every(helper.Silence/3, w.line.Beat)
+	watch.Every(helper.BeatEvery, w.line.Beat)
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
 // A message on a line is one of these letters. Only a failure has more: its text.
@@ -20,8 +22,12 @@ const (
 	started = "s" // to the helper: the agent starts
 )
 
-// Silence is how long a helper may miss its beats before the run ends.
-const Silence = 1500 * time.Millisecond
+const (
+	// BeatEvery is the longest that a helper goes without a beat.
+	BeatEvery = 500 * time.Millisecond
+	// silence is how long it may miss them before the run ends.
+	silence = 1650 * time.Millisecond
+)
 
 // Line joins a helper and whoever watches it.
 type Line struct{ *net.UnixConn }
@@ -94,7 +100,7 @@ func (l Line) Report(err error) {
 	if err != nil {
 		message = failure + err.Error()
 	}
-	_ = l.SetWriteDeadline(time.Now().Add(Silence))
+	_ = l.SetWriteDeadline(time.Now().Add(silence))
 	_, _ = l.Write([]byte(message))
 }
 
@@ -115,18 +121,11 @@ func (l Line) AwaitEnd(onStart func()) {
 
 // Watch returns an error as soon as the helper fails, dies or falls silent, and nil if it is done.
 func (l Line) Watch() error {
-	for message, late := make([]byte, 4096), false; ; {
-		patience := Silence
-		if late { // this process may be the one that was held up, and a beat may be waiting
-			patience = Silence / 10
-		}
-		_ = l.SetReadDeadline(time.Now().Add(patience))
-		n, err := l.Read(message)
-		if errors.Is(err, os.ErrDeadlineExceeded) && !late {
-			late = true
-			continue
-		}
-		switch late = false; string(message[:max(0, n)]) {
+	_ = l.SetReadDeadline(time.Time{})
+	silent := watch.NewDeadline(silence, func() { _ = l.SetReadDeadline(time.Now()) })
+	defer silent.Stop()
+	for message := make([]byte, 4096); ; silent.Renew() {
+		switch n, err := l.Read(message); string(message[:max(0, n)]) {
 		case beat:
 		case done:
 			return nil

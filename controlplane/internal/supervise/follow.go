@@ -22,7 +22,7 @@ type follower struct {
 	mutex    sync.Mutex
 	take     func(gateclient.Verdict) bool // nil once it has returned false
 	allowed  *gateclient.Verdict           // the first allow
-	deadline *deadline
+	deadline *watch.Deadline
 	trouble  atomic.Pointer[error] // why the server gives no verdict
 	watcher  atomic.Pointer[watch.Watcher]
 }
@@ -34,7 +34,7 @@ func (job Job) follow(take func(gateclient.Verdict) bool) (beforeExit func()) {
 	f := &follower{take: take}
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	f.deadline = newDeadline(silence, func() {
+	f.deadline = watch.NewDeadline(silence, func() {
 		verdict := gateclient.Verdict{Cause: gateclient.CauseNoAnswer, Reason: "no verdict from " + string(job.Root) + " for " + silence.String() + "; does its disk hang?"}
 		if trouble := f.trouble.Load(); trouble != nil {
 			verdict = gateclient.NoAnswer(job.Socket, *trouble)
@@ -56,10 +56,10 @@ func (f *follower) pass(now gateclient.Verdict) (more bool) {
 		f.take = nil
 	}
 	if f.take == nil {
-		f.deadline.stop()
+		f.deadline.Stop()
 		return false
 	}
-	f.deadline.renew()
+	f.deadline.Renew()
 	return true
 }
 
@@ -99,7 +99,7 @@ func (f *follower) readState(job Job) {
 // askServer rides out a restart of the server.
 func (f *follower) askServer(job Job) {
 	client, silent := gateclient.Client{Socket: job.Socket}, errors.New("it is silent")
-	for f.trouble.Store(&silent); !f.deadline.stopped.Load(); time.Sleep(redialPause) {
+	for f.trouble.Store(&silent); !f.deadline.Stopped(); time.Sleep(redialPause) {
 		if err := client.Watch(job.Gates, func(verdict gateclient.Verdict) bool {
 			f.trouble.Store(&silent)
 			return f.pass(verdict)

@@ -21,16 +21,16 @@ const keyWindow = 2 * time.Second
 type monitor struct {
 	*launched
 	keyboard *sandbox.Keyboard
-	frozen   *deadline
+	frozen   *watch.Deadline
 	ctrlZ    time.Time // when we got SIGTSTP, and passed it on
 	started  func()
 }
 
 func (m *monitor) run(signals chan os.Signal) ending {
 	silent := make(chan struct{}, 1)
-	m.frozen = newDeadline(frozenAfter, func() { trySend(silent, struct{}{}) })
-	m.frozen.stop() // until its first answer, before which it starts nothing
-	defer m.frozen.stop()
+	m.frozen = watch.NewDeadline(frozenAfter, func() { trySend(silent, struct{}{}) })
+	m.frozen.Stop() // until its first answer, before which it starts nothing
+	defer m.frozen.Stop()
 	if m.process != nil {
 		signal.Notify(signals, unix.SIGTSTP)
 	}
@@ -62,7 +62,7 @@ func (m *monitor) run(signals chan os.Signal) ending {
 				m.commandStopped(r.Stopped)
 			}
 			if m.process != nil {
-				m.frozen.renew()
+				m.frozen.Renew()
 			}
 		}
 	}
@@ -90,7 +90,7 @@ func (m *monitor) commandStopped(by syscall.Signal) {
 	case by == unix.SIGTTIN || by == unix.SIGTTOU:
 		m.giveKeys()
 	case signalled || held && time.Since(lastKey) < keyWindow:
-		m.frozen.stop()
+		m.frozen.Stop()
 		send(m.link, order{Suspended: true})
 		wanted := m.keyboard.Want(false)
 		m.suspend(!signalled)

@@ -16,6 +16,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/priority"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/runs"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/sandbox"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
 // run is a Job as the process outside sees it.
@@ -190,7 +191,7 @@ func (r *run) realCause(fault gateclient.Verdict) gateclient.Verdict {
 		if verdict.Cause == controlplane.CauseEmergency {
 			return verdict
 		}
-	case <-time.After(afterThaw):
+	case <-time.After(watch.AfterThaw):
 	}
 	return fault
 }

@@ -13,6 +13,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/priority"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/runs"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/sandbox"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
 
 // guard turns verdicts into kills, in the goroutine that got them.
@@ -136,7 +137,7 @@ func notStarted(err error, denial gateclient.Verdict) ending {
 // A confined agent ends if the outside freezes, which would leave it unrecorded.
 func (job Job) answer(outside link, g *guard) <-chan order {
 	orders := make(chan order, 16)
-	frozen := newDeadline(frozenAfter, func() {
+	frozen := watch.NewDeadline(frozenAfter, func() {
 		if job.Wall != nil {
 			g.take(gateclient.Verdict{Cause: CauseSupervisor, Reason: "control-gate run was frozen"})
 		}
@@ -144,8 +145,8 @@ func (job Job) answer(outside link, g *guard) <-chan order {
 	go func() {
 		for o := range receive[order](outside) {
 			if o.Suspended {
-				frozen.stop()
-			} else if frozen.renew(); o != (order{}) {
+				frozen.Stop()
+			} else if frozen.Renew(); o != (order{}) {
 				trySend(orders, o)
 			}
 			send(outside, report{})

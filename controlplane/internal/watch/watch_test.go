@@ -51,3 +51,14 @@ func TestWaitEndsAtAChangeAnExpiryAndABeat(t *testing.T) {
 		}
 	}
 }
+
+func TestADeadlineExpiresUnlessItIsStopped(t *testing.T) {
+	const limit = watch.AfterThaw + time.Millisecond
+	expired := make(chan string, 2)
+	stopped := watch.NewDeadline(limit, func() { expired <- "stopped" })
+	stopped.Stop()
+	watch.NewDeadline(limit+50*time.Millisecond, func() { expired <- "running" })
+	require.Equal(t, "running", <-expired)
+	stopped.Renew()
+	require.Equal(t, "stopped", <-expired)
+}
