@@ -48,8 +48,9 @@ const (
 	// CauseEdited marks a change of the tool map.
 	CauseEdited controlplane.Cause = "edited"
 
-	// CauseKeyHidden and CauseOutcomeUnknown mark a remark on a request that has an event of its own.
-	CauseKeyHidden      controlplane.Cause = "key_hidden"
+	// CauseKeyHidden marks a remark on a request that has an event of its own.
+	CauseKeyHidden controlplane.Cause = "key_hidden"
+	// CauseOutcomeUnknown does too.
 	CauseOutcomeUnknown controlplane.Cause = "outcome_unknown"
 )
 
