@@ -66,7 +66,8 @@ func Calls(root string, g controlplane.Gate) func() {
 	}
 }
 
-// KeptCalls prepares those of a reader that keeps its handles: a look at each name, and a read of each file.
+// KeptCalls prepares those of a reader that keeps its handles: a look at each name, a read of each
+// file, and the clock. They tell the runtime, as they must where a disk that hangs may not stall a whole program.
 func KeptCalls(root string, g controlplane.Gate) func() {
 	d := prepare(root, g)
 	folder := open(0, d.state, unix.O_PATH|unix.O_DIRECTORY)
@@ -74,13 +75,19 @@ func KeptCalls(root string, g controlplane.Gate) func() {
 	for _, file := range d.files {
 		fds = append(fds, open(folder, file, unix.O_RDONLY))
 	}
+	stat := func(folder uintptr, name *byte) {
+		_, _, _ = syscall.Syscall6(unix.SYS_NEWFSTATAT, folder, uintptr(unsafe.Pointer(name)), uintptr(unsafe.Pointer(&d.buffer)), 0, 0, 0)
+	}
 	return func() {
-		d.stat(0, d.state)
-		d.stat(folder, d.parent)
-		d.stat(0, d.marker)
+		stat(0, d.state)
+		stat(folder, d.parent)
+		stat(0, d.marker)
 		for i, file := range d.files {
-			d.stat(folder, file)
-			d.read(fds[i])
+			stat(folder, file)
+			if n, _ := syscall.Pread(int(fds[i]), d.buffer[:], 0); n <= 0 {
+				panic("a bare read failed")
+			}
 		}
+		controlplane.Uptime()
 	}
 }
