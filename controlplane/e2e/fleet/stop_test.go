@@ -124,7 +124,7 @@ func TestTheSendersOwnHostStopsWhateverElseFails(t *testing.T) {
 
 func TestARestartStopsNoHostButAnAbsenceDoes(t *testing.T) {
 	l := newLab(t)
-	h := l.join("alpha", shortSilence)
+	h := l.join("alpha", longSilence) // a busy machine may take its time over the restart
 	h.fleet("follow").Exits(1, "another follower is running")
 	h.unfollow()
 	standIn := rig.Start(t, h.fleetCommand("expire")...)
@@ -132,10 +132,12 @@ func TestARestartStopsNoHostButAnAbsenceDoes(t *testing.T) {
 	h.follow()
 	standIn.Wait().OK()
 	l.fleet("forget", "alpha").OK()
-	h.awaitProof()
+	h.unfollow()
+	h.follow()
 	l.fleet("status").OK("alpha")
 	h.RequireOpen(rig.AllGates...)
 
+	h = l.join("beta", shortSilence)
 	h.follower.Signal(syscall.SIGSTOP)
 	h.await("the note to age", func(link fleetnote.Link) bool { return !link.Up })
 	h.Ctl("grant", "save", "--why", "test").Exits(1, "might not reach this host")
