@@ -9,8 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 )
 
@@ -74,21 +72,11 @@ func (l *link) exchange(request string, deadline time.Time, watching bool) (Verd
 func (l *link) readLine() (line []byte, err error) {
 	read := func() { line, err = l.replies.ReadSlice('\n') }
 	l.waiting.Wait(func() bool {
-		if !l.isReadable() {
+		if !awake.Readable(l) {
 			return false
 		}
 		read()
 		return true
 	}, read)
 	return line, err
-}
-
-func (l *link) isReadable() (readable bool) {
-	if raw, err := l.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			readable = ready != 0
-		})
-	}
-	return readable
 }

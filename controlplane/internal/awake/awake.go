@@ -103,3 +103,14 @@ func (w *Waiter) Wait(arrived func() bool, sleep func()) {
 	}
 	w.quick = now()-began < int64(span)
 }
+
+// Readable reports, without waiting, whether a socket has something to read or to accept.
+func Readable(socket syscall.Conn) (readable bool) {
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			readable = ready != 0
+		})
+	}
+	return readable
+}

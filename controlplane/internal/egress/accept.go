@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/permit"
 )
 
@@ -85,20 +86,13 @@ func (n *Namespace) Drain() {
 	for limit := time.Now().Add(drainLimit); time.Now().Before(limit); time.Sleep(time.Millisecond) {
 		var waiting bool
 		_ = n.inside(func() error {
-			waiting = slices.ContainsFunc(n.listeners, hasBacklog)
+			waiting = slices.ContainsFunc(n.listeners, func(l *net.TCPListener) bool { return awake.Readable(l) })
 			return nil
 		})
 		if !waiting && len(n.outgoing)+len(n.incoming) == 0 {
 			return
 		}
 	}
-}
-
-func hasBacklog(listener *net.TCPListener) bool {
-	var ready int
-	raw, _ := listener.SyscallConn()
-	_ = raw.Control(func(fd uintptr) { ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0) })
-	return ready != 0
 }
 
 func (n *Namespace) accept(listener *net.TCPListener, open limit, serve func(*net.TCPConn)) {
