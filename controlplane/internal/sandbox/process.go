@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -31,10 +32,10 @@ func CloseInherited() error {
 
 // NameThreads replaces the name that ps and top show, which is that of the path that we were started from.
 func NameThreads(name string) {
-	threads, _ := os.ReadDir("/proc/self/task")
-	for _, thread := range threads {
-		_ = os.WriteFile("/proc/self/task/"+thread.Name()+"/comm", []byte(name), 0)
-	}
+	_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
+	// Going through /proc would miss a thread that the runtime is just starting.
+	text, _ := unix.BytePtrFromString(name)
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(text)), 0)
 }
 
 // scatterPIDs keeps the command from getting the same pid in each run: it would take its old pid
