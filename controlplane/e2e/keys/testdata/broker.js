@@ -9,8 +9,8 @@ console.error("starting with " + process.env.BROKER_KEY);
 require("readline").createInterface({ input: process.stdin }).on("close", () => process.exit()).on("line", (line) => {
   for (const { id, method, params, result, error } of [JSON.parse(line)].flat()) {
     if (!method) book("reply " + id + " " + JSON.stringify(result ?? error));
-    // As Python's SDK does, while the call's thread goes on.
-    if (method === "notifications/cancelled") send({ id: params.requestId, error: { code: 0, message: "Request cancelled" } });
+    // As Python's SDK does, while the call's thread goes on. Others say nothing.
+    if (method === "notifications/cancelled" && params.reason !== "quietly") send({ id: params.requestId, error: { code: 0, message: "Request cancelled" } });
     if (!method || id === undefined) continue;
     if (method !== "tools/call") {
       send({ id, result: {} });

@@ -11,7 +11,7 @@ import (
 	"net/http"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/awake"
 )
 
 const (
@@ -57,7 +57,7 @@ func (u *upstream) kept() *link {
 	for {
 		select {
 		case l := <-u.idle:
-			if time.Since(l.idleSince) < keptFor && l.isSilent() {
+			if time.Since(l.idleSince) < keptFor && l.reader.Buffered() == 0 && !awake.Readable(l.tcp) {
 				return l
 			}
 			l.cut()
@@ -76,16 +76,6 @@ func (u *upstream) release(l *link, reusable bool) {
 		}
 	}
 	l.cut()
-}
-
-func (l *link) isSilent() (silent bool) {
-	if raw, err := l.tcp.SyscallConn(); err == nil && l.reader.Buffered() == 0 {
-		_ = raw.Control(func(fd uintptr) {
-			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			silent = ready == 0 && err == nil
-		})
-	}
-	return silent
 }
 
 // cut drops what the kernel has not sent yet, so that no order trickles out after on_close.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"slices"
 	"sync"
@@ -20,8 +21,6 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/starter"
 )
 
-const maxUnanswered = 1024
-
 // session stands between one client and its server process.
 type session struct {
 	*mcp
@@ -32,22 +31,12 @@ type session struct {
 	gated  sync.WaitGroup
 	left   atomic.Bool // the client has
 
-	mutex     sync.Mutex
-	requests  map[string]*flight // the client's, by id; nil for a free one
-	questions map[string]string  // the server's: their methods, by id
-}
-
-// flight is a gated request that the server has not finished.
-type flight struct {
-	what   string
-	period *period
-	undo   func() bool
-	// Some servers answer a cancellation with an error at once, while the call goes on.
-	cancelled bool
+	unanswered
 }
 
 func newSession(m *mcp, client *net.UnixConn, server *starter.Server) *session {
-	s := &session{mcp: m, client: client, server: server, requests: map[string]*flight{}, questions: map[string]string{}}
+	s := &session{mcp: m, client: client, server: server}
+	s.requests, s.questions, s.forgotten = map[string]*request{}, map[string]string{}, math.MinInt64
 	s.alive, s.end = context.WithCancel(context.Background())
 	return s
 }
@@ -60,18 +49,10 @@ func (s *session) run() {
 	s.server.Kill()
 	_ = s.client.SetDeadline(time.Now())
 	reading.Wait()
-	for _, f := range s.requests {
-		if f != nil {
-			s.unknown(f.what)
-			s.finish(f)
-		}
+	s.giveUp(s.lingering)
+	for _, r := range s.requests {
+		s.giveUp(r.flight)
 	}
-}
-
-func (s *session) finish(f *flight) {
-	f.undo()
-	f.period.inFlight.Done()
-	s.gated.Done()
 }
 
 func (s *session) followClient() {
@@ -120,15 +101,10 @@ func (s *session) fromClient(line []byte) {
 func (s *session) passRequest(m message) {
 	what, key, deny := m.Method, idKey(m.ID), failure
 	free := slices.Contains(sessionMethods, m.Method)
-	s.mutex.Lock()
-	_, inUse := s.requests[key]
-	full := len(s.requests) >= maxUnanswered
-	if f := s.requests[idKey(m.Params["requestId"])]; f != nil && m.Method == cancellation {
-		f.cancelled = true
+	if m.Method == cancellation {
+		s.noteCancelled(idKey(m.Params["requestId"]))
 	}
-	s.mutex.Unlock()
-	// With an id used twice, the answer to a ping could pass for the end of an order.
-	if m.ID != nil && (inUse || full) {
+	if m.ID != nil && !s.hasRoomFor(key) {
 		s.reject(m.ID, cmp.Or(m.tool, what), fmt.Sprintf("each request needs an id of its own, and at most %d can be unanswered", maxUnanswered))
 		return
 	}
@@ -151,27 +127,16 @@ func (s *session) passRequest(m message) {
 		f = s.track(what, during)
 	}
 	if m.ID != nil {
-		s.mutex.Lock()
-		s.requests[key] = f
-		s.mutex.Unlock()
+		s.noteRequest(key, f)
 	} else if f != nil {
 		defer s.finish(f)
 	}
 	_, _ = s.server.Stdin.Write(m.line())
 }
 
-// track has the server killed if the request outlasts its time.
-func (s *session) track(what string, during *period) *flight {
-	s.gated.Add(1)
-	return &flight{what: what, period: during, undo: context.AfterFunc(during.cut, s.end)}
-}
-
 // passReply drops a reply to a question that the client was never asked, such as roots/list.
 func (s *session) passReply(m message) {
-	s.mutex.Lock()
-	method, asked := s.questions[idKey(m.ID)]
-	delete(s.questions, idKey(m.ID))
-	s.mutex.Unlock()
+	method, asked := s.takeQuestion(idKey(m.ID))
 	if !asked {
 		return
 	}
@@ -199,8 +164,10 @@ func (s *session) followServer() {
 			go func() { _, _ = s.server.Stdin.Write(message{ID: e.ID, Result: jsontext.Value(noRoots)}.line()) }()
 			continue
 		}
-		if e.ID != nil {
-			s.note(e)
+		if e.ID != nil && e.Method != "" {
+			s.noteQuestion(idKey(e.ID), e.Method)
+		} else if e.ID != nil {
+			s.noteAnswer(e)
 		}
 		_, _ = s.client.Write(append(s.withoutKeys(&s.secrets, "a message", messages.Bytes()), '\n')) // over the line's own end
 	}
@@ -208,22 +175,5 @@ func (s *session) followServer() {
 		s.tooLong()
 	} else if s.alive.Err() == nil && !s.left.Load() && s.gates.Check(global).Allow {
 		s.record("the server has ended; to see why, run its command as its user", false, causeFailed, 0)
-	}
-}
-
-func (s *session) note(e envelope) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	key := idKey(e.ID)
-	switch f := s.requests[key]; {
-	case e.Method != "":
-		if len(s.questions) < maxUnanswered {
-			s.questions[key] = e.Method
-		}
-	case f == nil:
-		delete(s.requests, key)
-	case !e.goesOn() && (!f.cancelled || e.Error == nil):
-		delete(s.requests, key)
-		s.finish(f)
 	}
 }
