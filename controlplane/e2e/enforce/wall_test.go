@@ -49,6 +49,15 @@ func (w toyWall) Begin(func(activity.Event)) ([]*os.File, error) {
 
 func (toyWall) AwaitReady() error { return nil }
 
+// Vet can take until its input ends.
+func (w toyWall) Vet() error {
+	if w == "vet-slowly" {
+		fmt.Println("vetting")
+		_, _ = io.ReadAll(os.Stdin)
+	}
+	return nil
+}
+
 func (toyWall) End() { fmt.Println("the wall's end") }
 
 func buildToyWall(handed []*os.File, fail func(error)) error {
@@ -56,7 +65,7 @@ func buildToyWall(handed []*os.File, fail func(error)) error {
 	case "refuse":
 		return errors.New("no bricks")
 	case "fall-at-once":
-		fail(errors.New("a link was found"))
+		fail(errors.New("a helper has gone"))
 		return errors.New("a helper was killed")
 	case "fall":
 		go func() {
@@ -85,10 +94,35 @@ func TestTheCommandIsFoundBehindTheWallWhichOnlyItHolds(t *testing.T) {
 	})
 }
 
+func TestAClosingOrASignalDuringALongVettingRefusesTheStart(t *testing.T) {
+	s := serve(t)
+	vetting := func() (*rig.Process, io.Closer) {
+		argv := append(walled(s, "vet-slowly"), "--", "echo", "acted")
+		command := exec.Command(argv[0], argv[1:]...)
+		input, err := command.StdinPipe()
+		require.NoError(t, err)
+		run := rig.StartCommand(t, command)
+		run.Await("vetting")
+		return run, input
+	}
+	run, input := vetting()
+	require.NoError(t, input.Close())
+	run.Wait().OK("acted")
+
+	run, _ = vetting()
+	run.Signal(unix.SIGTERM)
+	require.NotContains(t, run.Wait().Exits(128+int(unix.SIGTERM)), "acted")
+
+	run, input = vetting()
+	s.Ctl("revoke", "global").OK()
+	require.NoError(t, input.Close())
+	require.NotContains(t, run.Wait().Exits(77, "not started"), "acted")
+}
+
 func TestAFallenWallOrAFrozenRunEndsAConfinedAgent(t *testing.T) {
 	s := serve(t)
 	rig.Run(t, append(walled(s, "fall"), "--", "sleep", "600")...).Exits(77, "a helper died", "the wall's end")
-	rig.Run(t, append(walled(s, "fall-at-once"), "--", "sleep", "600")...).Exits(77, "not started: a link was found")
+	rig.Run(t, append(walled(s, "fall-at-once"), "--", "sleep", "600")...).Exits(77, "not started: a helper has gone")
 	confined, plain := startAgent(t, walled(s, "stand"), idles), startAgent(t, onHost(s), idles)
 	plain.Signal(unix.SIGSTOP)
 	confined.Signal(unix.SIGSTOP)

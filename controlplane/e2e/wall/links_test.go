@@ -1,6 +1,7 @@
 package wall_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"testing"
@@ -38,16 +39,33 @@ func TestAHardLinkIntoWeakerRulesRefusesTheStart(t *testing.T) {
 	}
 }
 
-func TestAHardLinkInALargeTreeEndsTheRun(t *testing.T) {
+func TestAHardLinkAmongManyNamesIsFoundBeforeTheStart(t *testing.T) {
 	s := newScene(t, "home", "reports")
 	s.profile("agent", "[files]\nscratch = ['@/home']\nguarded = ['@/reports']")
-	s.unconfined().Do("touch reports/file; ln reports/file home/link").OK()
-	for n := range 3000 {
-		require.NoError(t, os.Symlink("file", s.at(fmt.Sprint("reports/", n))))
+	s.unconfined().Do("touch reports/file").OK()
+	for n := range 5000 {
+		require.NoError(t, os.Symlink("file", s.at(fmt.Sprint("home/", n))))
 	}
-	result := rig.Run(t, s.Confined("agent", "sleep", "20")...)
-	require.NotZero(t, result.Code)
-	require.Contains(t, result.Err, "home/link is a hard link to")
+	names, err := os.Open(s.at("home"))
+	require.NoError(t, err)
+	inOrder, err := names.Readdirnames(0)
+	require.NoError(t, errors.Join(err, names.Close()))
+	last := s.at("home/" + inOrder[len(inOrder)-1])
+	require.NoError(t, errors.Join(os.Remove(last), os.Link(s.at("reports/file"), last)))
+	rig.Run(t, s.Confined("agent", "sh", "-c", "echo changed >"+last)...).Exits(1, last+" is a hard link to")
+	require.Empty(t, rig.Read(t, s.at("reports/file")))
+	require.NoError(t, os.Remove(last))
+	rig.Run(t, s.Confined("agent", "echo", "ran")...).OK("ran")
+}
+
+func TestAFolderTooDeepToSearchRefusesTheStartIfItCouldHoldALink(t *testing.T) {
+	s := newScene(t, "home", "reports")
+	s.profile("agent", "[files]\nscratch = ['@/home']\nguarded = ['@/reports']")
+	const descend = `top=$PWD; cd home; for n in $(seq 17); do name=$(printf %0250d $n); mkdir -p $name; cd -P $name; done; `
+	rig.Run(t, "env", "-C", s.data, "bash", "-ec", descend+"touch $top/reports/file; chmod 666 $top/reports/file").OK()
+	rig.Run(t, s.Confined("agent", "echo", "ran")...).OK("ran")
+	rig.Run(t, "env", "-C", s.data, "bash", "-ec", descend+"ln $top/reports/file link").OK()
+	require.Empty(t, rig.Run(t, s.Confined("agent", "echo", "ran")...).Exits(1, "cannot search", "file name too long"))
 }
 
 func TestAGuardedFileIsNoStreamOfTheAgents(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -18,21 +17,6 @@ type Account struct {
 	Name, Home, Shell string
 	UID, GID          int
 	Groups            []int
-}
-
-// OnOwnThread runs work on a thread that ends with it, and so with whatever identity and
-// namespaces work gave it.
-func OnOwnThread(work func() error) error {
-	outcome := make(chan error)
-	go func() {
-		if runtime.LockOSThread(); unix.Gettid() == unix.Getpid() {
-			defer runtime.UnlockOSThread() // the first thread cannot end, so it is only kept out of the way
-			outcome <- OnOwnThread(work)
-		} else {
-			outcome <- work()
-		}
-	}()
-	return <-outcome
 }
 
 // WithFileAccess runs work with the account's access to files. The kernel judges, so ACLs count.

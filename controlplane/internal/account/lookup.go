@@ -24,12 +24,22 @@ const (
 	noGroup     = 65534
 )
 
+// LookupAgent is Lookup for a start. It asks meanwhile what DockerSocket is about to.
+func LookupAgent(name string) (Account, error) {
+	defer meanwhile(func() { _, _ = findGroups(dockerGroup) })()
+	return Lookup(name)
+}
+
+// meanwhile must be waited for: a child that is left would keep run from splitting its cgroup.
+func meanwhile(work func()) (wait func()) {
+	var working sync.WaitGroup
+	working.Go(work)
+	return working.Wait
+}
+
 // Lookup finds a user by name or number. A number need not have an account, as in containers.
 func Lookup(name string) (Account, error) {
-	var meanwhile sync.WaitGroup
-	meanwhile.Go(func() { _, _ = groupsOf(name) })          // the answer is used if this proves to be the user's name
-	meanwhile.Go(func() { _, _ = findGroups(dockerGroup) }) // DockerSocket is about to ask
-	defer meanwhile.Wait()                                  // a child that is left would keep run from splitting its cgroup
+	defer meanwhile(func() { _, _ = groupsOf(name) })() // the answer is used if this proves to be the user's name
 	users, err := find("passwd", name)
 	if err != nil {
 		return Account{}, err

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/filelock"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 )
 
@@ -25,6 +26,8 @@ const (
 	writerPrefix = ".writer-"
 	// Dropped begins each file that follows another. It is a gap once that other one is gone.
 	Dropped = "older events like this were dropped, to keep the record within its size"
+
+	openFlags = os.O_CREATE | unix.O_NOFOLLOW | unix.O_NONBLOCK
 )
 
 // Open records into an install, beside any number of other processes. It touches no file itself,
@@ -119,15 +122,7 @@ func (f *folder) replaceDeadWriters(lock *os.File) {
 }
 
 func (f *folder) hold(name string) (*os.File, error) {
-	file, err := f.open(name, os.O_RDONLY) // one open for writing would block a read-only remount
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		_ = file.Close()
-		return nil, err
-	}
-	return file, nil
+	return filelock.Open(f.path(name), os.O_RDONLY|openFlags, unix.LOCK_EX|unix.LOCK_NB) // one open for writing would block a read-only remount
 }
 
 // finish takes the lock, or another recorder could take the file that is going for a dead one's.
@@ -142,13 +137,9 @@ func (f *folder) finish(whole bool) {
 	}
 }
 
-func (f *folder) open(name string, flags int) (*os.File, error) {
-	return os.OpenFile(f.path(name), flags|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
-}
-
 // append leaves the file as it was if the disk is full, since the events will come again.
 func (f *folder) append(l lane, events ...Event) error {
-	file, err := f.open(l.newer(), os.O_RDWR|os.O_APPEND)
+	file, err := os.OpenFile(f.path(l.newer()), os.O_RDWR|os.O_APPEND|openFlags, 0o600)
 	if err != nil {
 		return err
 	}

@@ -52,8 +52,8 @@ func Apply(job *supervise.Job, name string) error {
 	vetted.Env["PATH"] = cmp.Or(vetted.Env["PATH"], sandbox.Path) + ":" + job.Root.Path(layout.Bin)
 	job.Name, job.Sandbox.User, job.Sandbox.Env, job.Sandbox.Dir = name, p.User, vetted.Env, vetted.Workdir
 	job.Confinement = &outside{
-		plan:       helper.Plan{Root: job.Root, Name: name, Source: p.Source, Agent: vetted.Agent, Entries: vetted.Entries, Guards: all.Guards, Command: job.Command},
-		hasServers: len(p.MCPs) > 0, hasAPIs: len(p.APIs) > 0,
+		plan:       helper.Plan{Root: job.Root, Name: name, Source: p.Source, Agent: vetted.Agent, Entries: vetted.Entries, Command: job.Command},
+		hasServers: len(p.MCPs) > 0, hasAPIs: len(p.APIs) > 0, guards: all.Guards, warn: job.Warn,
 	}
 	return nil
 }

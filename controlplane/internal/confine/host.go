@@ -78,18 +78,8 @@ func keepNameFiles(pid int) {
 	for _, name := range wall.NameFiles {
 		paths = append(paths, "/etc/"+name)
 	}
-	// One thread does it all: a new one for each change would use up those that have priority.
-	asked, outcome := make(chan struct{}), make(chan error)
-	go func() {
-		_ = account.OnOwnThread(func() error {
-			for range asked {
-				outcome <- wall.RebindNameFiles(agent)
-			}
-			return nil
-		})
-	}()
+	onThread := account.KeepThread() // a new one for each change would use up those that have priority
 	watch.Every(refreshEvery, onChange(paths, unix.Lstat, func() error {
-		asked <- struct{}{}
-		return <-outcome
+		return onThread(func() error { return wall.RebindNameFiles(agent) })
 	}))
 }

@@ -30,7 +30,6 @@ func (in *inside) build(handed []*os.File, fail func(error)) error {
 		return err
 	}
 	go watchOver(helper.Network, network, fail)
-	in.starting.Go(func() error { return in.refuseLinks(fail) })
 	if len(handed) > serverRequests {
 		if err := in.start(handed[programFile], helper.Servers, fail, handed[serverRequests]); err != nil {
 			return err

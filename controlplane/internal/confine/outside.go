@@ -15,6 +15,7 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/activity"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/helper"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/profile"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/wall"
 )
 
@@ -25,6 +26,8 @@ const onCloseLimit = 40 * time.Second
 type outside struct {
 	plan                helper.Plan
 	hasServers, hasAPIs bool
+	guards              profile.Guards
+	warn                func(string)
 
 	record     func(activity.Event)
 	line       helper.Line
@@ -62,6 +65,12 @@ func (o *outside) Begin(record func(activity.Event)) ([]*os.File, error) {
 		o.line, o.err = helper.Connect(near)
 	}
 	return handed, notSetUp(o.err)
+}
+
+// Vet looks for hard links, which takes as long as the folders are large.
+func (o *outside) Vet() error {
+	defer time.AfterFunc(2*time.Second, func() { o.warn("looking for hard links into guarded folders, which are large") }).Stop()
+	return o.guards.RefuseLinks(o.plan.Entries, o.plan.Agent.UID)
 }
 
 // AwaitReady waits for the network helper.

@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"io/fs"
 	"os"
-	"strconv"
-
-	"golang.org/x/sys/unix"
+	"slices"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/proc"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/profile"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/runs"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
@@ -20,12 +19,11 @@ func (e *Exam) Profiles() {
 	names, err := profile.Names(e.Root)
 	e.findIf(err, reinstall)
 	all := profile.ReadAll(e.Root)
-	links := all.Guards.Links(profile.Entries{{Access: profile.Scratch}}, func() {})
 	for _, name := range names {
 		e.check("run accepts "+profile.File(name), func() {
 			vetted, err := all.Vet(name, "")
 			if err == nil {
-				err = links.Refuse(vetted.Entries, vetted.Agent.UID, func() {})
+				err = all.Guards.RefuseLinks(vetted.Entries, vetted.Agent.UID)
 			}
 			if e.findIf(err, "mend that; until then run refuses "+e.Root.Path(profile.File(name))) {
 				return
@@ -71,13 +69,11 @@ func (e *Exam) lateSockets(name string, agent account.Account) {
 
 // viewOf is the root folder of one of a run's agent processes, or "".
 func viewOf(run runs.Run, agent account.Account) string {
-	namespace, _ := os.Readlink("/proc/" + strconv.Itoa(run.PID) + "/ns/pid")
-	processes, _ := os.ReadDir("/proc")
-	for _, process := range processes {
-		folder := "/proc/" + process.Name()
-		var stat unix.Stat_t
-		if own, _ := os.Readlink(folder + "/ns/pid"); own == namespace && unix.Stat(folder, &stat) == nil && int(stat.Uid) == agent.UID {
-			return folder + "/root"
+	namespace := proc.Process{PID: run.PID}.Namespace()
+	all, _ := proc.All()
+	for _, p := range all {
+		if p.Namespace() == namespace && slices.Contains(p.Identity().UIDs, agent.UID) {
+			return p.Path("root")
 		}
 	}
 	return ""

@@ -8,12 +8,12 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"runtime"
 	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/account"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/hostname"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/permit"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/profile"
@@ -23,8 +23,10 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // Namespace is one agent's network.
 type Namespace struct {
+	// inside runs a short job on the one thread that lives there. A socket stays in the namespace where it was made.
+	inside func(job func() error) error
+
 	file      *os.File
-	jobs      chan func() // for the one thread that lives inside
 	rules     *rules
 	publish   []uint16
 	queries   *net.UDPConn
@@ -44,12 +46,11 @@ func NewNamespace(file *os.File, p *profile.Profile) (*Namespace, error) {
 		return nil, err
 	}
 	n := &Namespace{
-		file: file, jobs: make(chan func()), rules: rules, publish: p.Publish,
+		file: file, inside: account.KeepThread(), rules: rules, publish: p.Publish,
 		given:    given{names: map[netip.Addr]map[hostname.Name]*answered{}},
 		outgoing: make(limit, maxConnections), incoming: make(limit, maxConnections),
 		asking: map[bool]limit{true: make(limit, maxLookups), false: make(limit, maxLookups)},
 	}
-	go n.work()
 	if err := n.inside(n.build); err != nil {
 		return nil, fmt.Errorf("the agent's network: %w", err)
 	}
@@ -61,27 +62,6 @@ func NewNamespace(file *os.File, p *profile.Profile) (*Namespace, error) {
 		n.published = append(n.published, listener)
 	}
 	return n, nil
-}
-
-// work keeps a thread to itself for good. It must not be the first, which /proc/self speaks for.
-func (n *Namespace) work() {
-	runtime.LockOSThread()
-	if unix.Gettid() == unix.Getpid() {
-		defer runtime.UnlockOSThread()
-		go n.work()
-		n.jobs <- func() {} // returns once the other has a thread, which cannot be this one
-		return
-	}
-	for job := range n.jobs {
-		job()
-	}
-}
-
-// inside runs a short job in the namespace. A socket stays in the namespace where it was made.
-func (n *Namespace) inside(job func() error) error {
-	done := make(chan error)
-	n.jobs <- func() { done <- job() }
-	return <-done
 }
 
 func (n *Namespace) build() (err error) {

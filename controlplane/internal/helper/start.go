@@ -39,7 +39,6 @@ type Plan struct {
 	Source  []byte
 	Agent   account.Account
 	Entries profile.Entries
-	Guards  profile.Guards
 	Command []string
 	Folders []wall.Folder
 	Install [2]HeldFolder // state/ and etc/, as they were before the wait for the gates

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/durable"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/filelock"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 )
@@ -38,7 +39,7 @@ func Open(root layout.Root, profile, kind, name string) (f File, note Note, err 
 	var left []string
 	f.prefix = profile + "@" + kind + "@" + name + "@"
 	err = eachNote(root, f.prefix, func(file *os.File) error {
-		if isHeld(file) {
+		if filelock.IsHeld(file) {
 			return nil
 		}
 		if old := read(file); old.isDue(root) {
@@ -55,8 +56,7 @@ func Open(root layout.Root, profile, kind, name string) (f File, note Note, err 
 	if f.file, err = os.OpenFile(filepath.Join(folder.Name(), f.prefix+rand.Text()[:8]), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
 		return f, note, err
 	}
-	err = errors.Join(unix.FcntlFlock(f.file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}),
-		f.Write(note), folder.Sync(), durable.Sync(root.Path(layout.State)))
+	err = errors.Join(filelock.Hold(f.file), f.Write(note), folder.Sync(), durable.Sync(root.Path(layout.State)))
 	if err != nil {
 		return f, note, err
 	}
@@ -67,11 +67,7 @@ func Open(root layout.Root, profile, kind, name string) (f File, note Note, err 
 }
 
 func lockFolder(root layout.Root) (*os.File, error) {
-	folder, err := os.Open(root.Path(Folder))
-	if err == nil {
-		err = unix.Flock(int(folder.Fd()), unix.LOCK_EX)
-	}
-	return folder, err
+	return filelock.Open(root.Path(Folder), os.O_RDONLY, unix.LOCK_EX)
 }
 
 // HandOver clears the note if another living run of the profile has the same one, since that run
@@ -81,7 +77,7 @@ func (f File) HandOver(root layout.Root) {
 	defer func() { _ = folder.Close() }()
 	if own := read(f.file); err == nil && !own.Due && own.Failure == "" {
 		_ = eachNote(root, f.prefix, func(other *os.File) error {
-			if other.Name() != f.file.Name() && isHeld(other) && reflect.DeepEqual(read(other), own) {
+			if other.Name() != f.file.Name() && filelock.IsHeld(other) && reflect.DeepEqual(read(other), own) {
 				return f.Write(Note{})
 			}
 			return nil

@@ -11,9 +11,9 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/filelock"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/watch"
 )
@@ -63,12 +63,6 @@ func read(file *os.File) (note Note) {
 	return note
 }
 
-// isHeld reports whether a living run has the note.
-func isHeld(file *os.File) bool {
-	lock := unix.Flock_t{Type: unix.F_RDLCK}
-	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
-}
-
 // Debt is an on_close that is due and has not gone through.
 type Debt struct {
 	Profile string `json:"profile"`
@@ -85,7 +79,7 @@ func List(root layout.Root) (debts []Debt, err error) {
 	err = eachNote(root, "", func(file *os.File) error {
 		note, words := read(file), append(strings.Split(filepath.Base(file.Name()), "@"), "", "")
 		if note.isDue(root) {
-			held, busy := isHeld(file), note.Due || note.Open != nil && note.Open.IsOver(root)
+			held, busy := filelock.IsHeld(file), note.Due || note.Open != nil && note.Open.IsOver(root)
 			debts = append(debts, Debt{words[0], words[1], words[2], held, held && busy, note.Failure, file.Name()})
 		}
 		return nil

@@ -4,13 +4,12 @@ package priority
 import (
 	"context"
 	"io"
-	"os"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/proc"
 )
 
 const (
@@ -32,7 +31,7 @@ var (
 // Raise puts our threads ahead of the agent's, however many those are, where we may. Call it after
 // the fork, so that the command keeps the operator's priority. No later child inherits this.
 func Raise() {
-	for _, thread := range ownThreads() {
+	for _, thread := range proc.OwnThreads() {
 		if unix.SchedSetAttr(thread, &unix.SchedAttr{Policy: unix.SCHED_RR, Priority: 1, Flags: unix.SCHED_FLAG_RESET_ON_FORK}, 0) != nil {
 			_ = unix.SchedSetAttr(thread, &unix.SchedAttr{Nice: -20, Flags: unix.SCHED_FLAG_RESET_ON_FORK}, 0)
 		}
@@ -80,18 +79,4 @@ func cpuTime() time.Duration {
 	var used unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used)
 	return time.Duration(used.Nano())
-}
-
-// ownThreads are numbered as in our own PID namespace, which /proc need not be that of.
-func ownThreads() (threads []int) {
-	tasks, _ := os.ReadDir("/proc/self/task")
-	for _, task := range tasks {
-		status, _ := os.ReadFile("/proc/self/task/" + task.Name() + "/status")
-		_, ids, _ := strings.Cut(string(status), "\nNSpid:")
-		ids, _, _ = strings.Cut(ids, "\n")
-		if id, err := strconv.Atoi(ids[strings.LastIndexByte(ids, '\t')+1:]); err == nil {
-			threads = append(threads, id)
-		}
-	}
-	return threads
 }

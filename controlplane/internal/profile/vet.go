@@ -71,7 +71,7 @@ func (entries Entries) requireKernel() error {
 }
 
 func (p *Profile) vetUser() (account.Account, error) {
-	agent, err := account.Lookup(p.User)
+	agent, err := account.LookupAgent(p.User)
 	switch {
 	case err != nil:
 		return agent, fmt.Errorf("%w; make it with: sudo useradd --system --create-home --shell /usr/sbin/nologin NAME", err)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/proc"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/text"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/timeout"
 )
@@ -106,9 +107,9 @@ func killAll(left []entry) {
 			continue
 		}
 		left[i].remains = nil
-		for _, p := range all.kill(process{pid: e.PID, started: e.Started}) {
-			if !p.dead {
-				left[i].remains = append(left[i].remains, fmt.Sprintf("%d (%s)", p.pid, text.Line(p.name)))
+		for _, p := range all.kill(proc.Process{PID: e.PID, Started: e.Started}) {
+			if !p.Dead {
+				left[i].remains = append(left[i].remains, fmt.Sprintf("%d (%s)", p.PID, text.Line(p.Name)))
 			}
 		}
 	}

@@ -21,7 +21,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/filelock"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/proc"
 )
 
 const (
@@ -88,20 +90,19 @@ func Register(root layout.Root, run Run) (end func(), err error) {
 	}
 	sweep(uid)
 	e := entry{Run: run}
-	if supervisor, found := look(run.PID); found && run.PID != os.Getpid() {
-		e.Started, e.Namespace = supervisor.started, namespace()
+	if supervisor, err := proc.Look(run.PID); err == nil && run.PID != os.Getpid() {
+		e.Started, e.Namespace = supervisor.Started, proc.OwnNamespace()
 	}
 	file, err := os.CreateTemp(folder(uid), name)
 	if err != nil {
 		return nil, err
 	}
-	inUse, _ := os.Open(folder(uid))
-	_ = unix.Flock(int(inUse.Fd()), unix.LOCK_SH|unix.LOCK_NB) // systemd-tmpfiles then leaves the folder alone
+	inUse, _ := filelock.Open(folder(uid), os.O_RDONLY, unix.LOCK_SH|unix.LOCK_NB) // systemd-tmpfiles then leaves the folder alone
 	end = func() {
 		_ = os.Chtimes(file.Name(), time.Time{}, time.Now())
 		_, _ = file.Close(), inUse.Close()
 	}
-	if err := cmp.Or(unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}), json.NewEncoder(file).Encode(e)); err != nil {
+	if err := cmp.Or(filelock.Hold(file), json.NewEncoder(file).Encode(e)); err != nil {
 		end()
 		return nil, err
 	}
@@ -173,7 +174,7 @@ func read(uid int, name string) (e entry, whole bool) {
 		return e, false
 	}
 	whole = json.NewDecoder(io.LimitReader(file, maxEntry)).Decode(&e) == nil
-	if e.Namespace == "" || e.Namespace != namespace() {
+	if e.Namespace == "" || e.Namespace != proc.OwnNamespace() {
 		e.PID = 0
 	}
 	return e, whole
@@ -195,13 +196,12 @@ func (e entry) isHeld() bool {
 		return false
 	}
 	defer func() { _ = file.Close() }()
-	lock := unix.Flock_t{Type: unix.F_RDLCK}
-	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+	return filelock.IsHeld(file)
 }
 
 // isSupervisor holds until the last process of the supervisor's namespace is gone, since the
 // kernel keeps the first one until then.
 func (e entry) isSupervisor() bool {
-	p, found := look(e.PID)
-	return found && !p.dead && p.started == e.Started && p.name == SupervisorName && p.leadsNamespace(e.owner)
+	p, err := proc.Look(e.PID)
+	return err == nil && !p.Dead && p.Started == e.Started && p.Name == SupervisorName && leadsNamespace(p, e.owner)
 }

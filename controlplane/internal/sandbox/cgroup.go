@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/filelock"
 )
 
 const (
@@ -113,15 +115,7 @@ func makeChild(own string, undo *[]func()) string {
 }
 
 func lock(folder string, how int) (*os.File, error) {
-	file, err := os.Open(folder)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(file.Fd()), how); err != nil {
-		_ = file.Close()
-		return nil, err
-	}
-	return file, nil
+	return filelock.Open(folder, os.O_RDONLY, how)
 }
 
 // limitsBelow are the agent's limits, by file, for each that a cgroup or one above it has.

@@ -41,7 +41,7 @@ func (d Description) Resolve() (Sandbox, error) {
 		}
 		return d.For(self, false), nil
 	}
-	agent, err := account.Lookup(d.User)
+	agent, err := account.LookupAgent(d.User)
 	return d.For(agent, agent.UID != os.Geteuid()), err
 }
 

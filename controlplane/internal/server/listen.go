@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/filelock"
 )
 
 // Listen takes the socket from systemd if there is one. Otherwise it makes one at path that any
@@ -33,14 +34,13 @@ func Listen(path string) (net.Listener, error) {
 		return nil, err
 	}
 	// Two servers that start at once would each find the socket stale. Only its owner can open this file.
-	turn, err := os.OpenFile(path+".lock", os.O_RDONLY|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
-	if err != nil {
+	turn, err := filelock.Open(path+".lock", os.O_RDONLY|os.O_CREATE|unix.O_NOFOLLOW, unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, fmt.Errorf("another server is starting on %s", path)
+	} else if err != nil {
 		return nil, err
 	}
 	defer func() { _ = turn.Close() }()
-	if err := unix.Flock(int(turn.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		return nil, fmt.Errorf("another server is starting on %s", path)
-	}
 	if err := removeStale(path); err != nil {
 		return nil, err
 	}

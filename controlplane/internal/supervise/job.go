@@ -60,9 +60,18 @@ type Confinement interface {
 	Begin(record func(activity.Event)) (handed []*os.File, err error)
 	// AwaitReady waits for what Begin has started. No gate is waited for before that, and no command starts.
 	AwaitReady() error
+	// Vet is called once the gates are open, and before the supervisor looks at them. It may take long.
+	Vet() error
 	// End is called if Begin succeeded: once the agent is gone or was refused, beside --on-close.
 	End()
 }
+
+type unconfined struct{}
+
+func (unconfined) Begin(func(activity.Event)) ([]*os.File, error) { return nil, nil }
+func (unconfined) AwaitReady() error                              { return nil }
+func (unconfined) Vet() error                                     { return nil }
+func (unconfined) End()                                           {}
 
 // vet refuses an agent that could open its own gates. A container's root is no host root, as
 // long as the state is out of its sight.

@@ -22,13 +22,14 @@ import (
 // run is a Job as the process outside sees it.
 type run struct {
 	Job
-	plan     plan
-	handler  sandbox.Sandbox
-	handed   []*os.File
-	signals  chan os.Signal
-	terminal *sandbox.Terminal
-	recorder *activity.Recorder // nil if no install is in sight
-	started  bool
+	confinement Confinement // never nil
+	plan        plan
+	handler     sandbox.Sandbox
+	handed      []*os.File
+	signals     chan os.Signal
+	terminal    *sandbox.Terminal
+	recorder    *activity.Recorder // nil if no install is in sight
+	started     bool
 }
 
 // Run returns the exit code, once no descendant is left.
@@ -37,7 +38,7 @@ func (job Job) Run() (code int, err error) {
 		job.superviseAsLaunched()
 		return 0, nil
 	}
-	r := &run{Job: job}
+	r := &run{Job: job, confinement: cmp.Or[Confinement](job.Confinement, unconfined{})}
 	if err := r.prepare(); err != nil {
 		return 0, err
 	}
@@ -51,18 +52,14 @@ func (job Job) Run() (code int, err error) {
 		r.plan.Cgroup, remove = sandbox.NewCgroup()
 		defer remove()
 	}
-	if r.Confinement != nil {
-		if r.handed, err = r.Confinement.Begin(r.recorder.Record); err != nil {
-			return 0, err
-		}
+	if r.handed, err = r.confinement.Begin(r.recorder.Record); err != nil {
+		return 0, err
 	}
 	outcome, err := r.awaitAndMonitor()
 	priority.StopPacing()
-	if r.Confinement != nil {
-		var beside sync.WaitGroup
-		beside.Go(r.Confinement.End)
-		defer beside.Wait()
-	}
+	var beside sync.WaitGroup
+	beside.Go(r.confinement.End)
+	defer beside.Wait()
 	if err != nil {
 		outcome = ending{Code: 1, Failure: err.Error()}
 	}
@@ -86,6 +83,35 @@ func (r *run) prepare() (err error) {
 	return err
 }
 
+// awaitStart returns neither an ending nor an error if the command may start.
+func (r *run) awaitStart(ready func() error) (*ending, error) {
+	if r.Wait && ready() != nil { // otherwise it gets ready while the supervisor starts
+		return nil, ready()
+	}
+	for first, vetted := r.firstVerdict(r.Wait), make(chan error, 1); ; {
+		select {
+		case caught := <-r.signals:
+			return &ending{Code: exitCode(syscall.WaitStatus(caught.(syscall.Signal)))}, nil
+		case verdict := <-first:
+			if !verdict.Allow {
+				return &ending{Code: ExitClosed, Denial: verdict}, ready()
+			}
+			go func() { vetted <- r.vetAtStart() }()
+		case err := <-vetted:
+			return nil, err
+		}
+	}
+}
+
+func (r *run) vetAtStart() error {
+	if r.Wait { // Docker may have started meanwhile
+		if err := r.vet(r.plan.Sandbox.Account); err != nil {
+			return err
+		}
+	}
+	return r.confinement.Vet()
+}
+
 func (r *run) awaitAndMonitor() (ending, error) {
 	closeHanded := sync.OnceFunc(func() {
 		for _, file := range r.handed {
@@ -93,28 +119,12 @@ func (r *run) awaitAndMonitor() (ending, error) {
 		}
 	})
 	defer closeHanded()
-	ready := func() error { return nil }
-	if r.Confinement != nil {
-		ready = sync.OnceValue(r.Confinement.AwaitReady)
-	}
-	if r.Wait && ready() != nil { // otherwise it gets ready while the supervisor starts
-		return ending{}, ready()
-	}
-	select {
-	case caught := <-r.signals:
-		return ending{Code: exitCode(syscall.WaitStatus(caught.(syscall.Signal)))}, nil
-	case verdict := <-r.firstVerdict(r.Wait):
-		if !verdict.Allow {
-			return ending{Code: ExitClosed, Denial: verdict}, ready()
-		}
-	}
-	agent := r.plan.Sandbox.Account
-	if r.Wait { // Docker may have started meanwhile
-		if err := r.vet(agent); err != nil {
-			return ending{}, err
-		}
+	ready := sync.OnceValue(r.confinement.AwaitReady)
+	if end, err := r.awaitStart(ready); end != nil || err != nil {
+		return *cmp.Or(end, &ending{}), err
 	}
 	var err error
+	agent := r.plan.Sandbox.Account
 	if r.Socket == "" && r.Root.IsTrial() {
 		r.Warn("this is a trial install: the command runs as its owner, and could open its own gates")
 	}

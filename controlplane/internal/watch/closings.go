@@ -23,9 +23,18 @@ type Closings [controlplane.EmergencyStop + 1]uint64
 
 // ReadClosings takes what it cannot read for zero, which differs from any earlier count.
 func ReadClosings(root layout.Root) Closings {
-	counter := Counter{Path: root.Path(layout.Closings)}
-	defer func() { _ = counter.held.Close() }()
-	return counter.Read()
+	file, _ := os.OpenFile(root.Path(layout.Closings), openFlags, 0)
+	defer func() { _ = file.Close() }()
+	counts, _ := readClosings(file)
+	return counts
+}
+
+const openFlags = os.O_RDONLY | unix.O_NONBLOCK
+
+// readClosings fails for a nil file.
+func readClosings(file *os.File) (Closings, error) {
+	content, err := io.ReadAll(io.LimitReader(file, controlplane.MaxFileSize))
+	return ParseClosings(content), err
 }
 
 // Counter is ReadClosings for each piece that an agent sends. Commands replace the file whole, so
@@ -47,13 +56,12 @@ func (c *Counter) Read() Closings {
 		return c.counts
 	}
 	_ = c.held.Close()
-	c.held, _ = os.OpenFile(c.Path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	c.held, _ = os.OpenFile(c.Path, openFlags, 0)
 	c.info, _ = c.held.Stat()
-	content, err := io.ReadAll(io.LimitReader(c.held, controlplane.MaxFileSize))
-	if err != nil {
+	var err error
+	if c.counts, err = readClosings(c.held); err != nil {
 		c.info = nil
 	}
-	c.counts = ParseClosings(content)
 	return c.counts
 }
 
