@@ -41,6 +41,26 @@ func (b *bench) confinedStarts() {
 		printIdle("that profile", ourPID)
 		endOurs()
 	}
+	b.startsBesideLargeFolders()
+}
+
+// startsBesideLargeFolders times the search for hard links, beside a find that looks at the same files.
+func (b *bench) startsBesideLargeFolders() {
+	for _, large := range []string{"scratch", "guarded"} {
+		for n := range 100_000 {
+			folder := b.path(fmt.Sprint(large, "/", n/100))
+			check(os.MkdirAll(folder, 0o755))
+			check(os.WriteFile(fmt.Sprint(folder, "/", n), nil, 0o644))
+		}
+		confined, peer := b.sandboxes(fmt.Sprintf("scratch = [%q]\nguarded = [%q]", b.path("scratch"), b.path("guarded")))
+		ours := process("`true` with 100,000 more files in "+large, 0, "", append(confined, "true")...)
+		theirs := process(peerName, 0, "", append(peer, "true")...)
+		floor := process("`find -links +1` in scratch", 0, "", "find", b.path("scratch"), "-type", "f", "-links", "+1")
+		ours.memoryMB, theirs.memoryMB, floor.memoryMB = nil, nil, nil
+		interleave(10, ours, theirs, floor)
+		printFaster(ours, theirs)
+		printWithin(ours, floor)
+	}
 }
 
 func printIdle(under, pid string) {

@@ -99,7 +99,7 @@ func (s linkSearch) walk(entries Entries, folder Entry, device uint64) {
 		for _, name := range names {
 			var stat unix.Stat_t
 			if failure := unix.Fstatat(int(file.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW); failure != nil {
-				s.missed(folder.Path+"/"+name, device, failure)
+				s.noteFailure(folder.Path+"/"+name, device, failure)
 				continue
 			}
 			below := Entry{folder.Path + "/" + name, folder.Access}
@@ -115,11 +115,11 @@ func (s linkSearch) walk(entries Entries, folder Entry, device uint64) {
 			}
 		}
 	}
-	s.missed(folder.Path, device, err)
+	s.noteFailure(folder.Path, device, err)
 }
 
-// missed passes over the end of a folder, and over what has been removed or replaced meanwhile.
-func (s linkSearch) missed(path string, device uint64, err error) {
+// noteFailure passes over the end of a folder, and over what has been removed or replaced meanwhile.
+func (s linkSearch) noteFailure(path string, device uint64, err error) {
 	if errno, failed := errors.AsType[unix.Errno](err); failed && errno != unix.ENOENT && errno != unix.ENOTDIR && errno != unix.ELOOP {
 		s.on(device).unsearched = fmt.Errorf("cannot search %s for hard links into a guarded folder: %w", text.Cut(path, 200), errno)
 	}
