@@ -132,7 +132,7 @@ func TestEveryFaultOfTheHookBlocks(t *testing.T) {
 	}
 	requireBlocked(t, rig.Feed(t, good, rig.Shared().Path("bin/control-gate"), "--help", "hook"))
 	requireBlocked(t, rig.Feed(t, good, s.Command("control-gate", "hook", "--socket", fakeServer(t, "yes\n"))...), "broken reply")
-	s.server.Signal(unix.SIGSTOP)
+	s.server.Freeze()
 	requireBlocked(t, s.hook(good), "timeout")
 	s.kill()
 	requireBlocked(t, s.hook(good), "no_answer")

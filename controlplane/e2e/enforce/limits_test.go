@@ -80,7 +80,8 @@ func TestAFullPidsLimitStopsNeitherTheKillNorOnClose(t *testing.T) {
 		if strings.HasSuffix(t.Name(), "host") {
 			require.Less(t, service.number("pids.current"), 180, "helpers need room too")
 		} else {
-			require.Equal(t, 200, service.number("pids.current"))
+			// A thread that ends leaves its pid free for a moment, and a fork that fails counts for one.
+			rig.Until(t, "a full limit", func() bool { return service.number("pids.current") == 200 })
 		}
 		pid := a.Cmd.Process.Pid
 		if strings.HasSuffix(t.Name(), "process") {

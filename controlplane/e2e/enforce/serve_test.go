@@ -111,7 +111,7 @@ func TestAServerReplacesAStaleSocketAndNeverALiveOne(t *testing.T) {
 	s := serve(t)
 	second := s.Command("control-gate", "serve", "--socket", s.Socket())
 	rig.Run(t, second...).Exits(1, "already listening")
-	s.server.Signal(unix.SIGSTOP)
+	s.server.Freeze()
 	rig.Run(t, second...).Exits(1, "already listening")
 	s.check("save").Exits(1, "no_answer")
 	s.kill()
@@ -218,7 +218,7 @@ func TestThePythonClientInTheDocsDeniesOnEveryError(t *testing.T) {
 	for _, reply := range []string{"", "[]\n", `{"allow":"no"}` + "\n", `{"allow":tr`} {
 		require.Equal(t, "False\n", ask(fakeServer(t, reply), "'save',"), reply)
 	}
-	s.server.Signal(unix.SIGSTOP)
+	s.server.Freeze()
 	require.Equal(t, "False\n", ask(s.Socket(), "'save',"))
 	s.kill()
 	require.Equal(t, "False\n", ask(s.Socket(), "'save',"))

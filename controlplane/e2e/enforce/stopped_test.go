@@ -32,6 +32,11 @@ func childOf(t *testing.T, pid int) int {
 
 func (a agent) supervisor() int { return childOf(a.t, a.Cmd.Process.Pid) }
 
+// withoutRoot is a command's output less the install's path, whose random digits may spell a uid.
+func (s served) withoutRoot(command string) string {
+	return strings.ReplaceAll(s.Ctl(command).OK(), s.Root, "")
+}
+
 // requireStopped holds stop to its word. On a busy machine the kernel may need more than two
 // seconds, and then stop must say so.
 func (s served) requireStopped(agents ...agent) (said string) {
@@ -92,7 +97,7 @@ func TestStoppedMeansStopped_AHundredAgents(t *testing.T) {
 		a.requireEnded()
 	}
 	require.True(t, spared.alive())
-	require.NotContains(t, s.Ctl("stop").OK(), "5000")
+	require.NotContains(t, s.withoutRoot("stop"), "5000")
 }
 
 // hungDisk answers no lookup until it is released. Once a FUSE server has read a request, not even SIGKILL ends the wait.
@@ -169,7 +174,7 @@ func TestAStaleOrForgedEntryMakesStopNeitherSignalNorWait(t *testing.T) {
 	var entry map[string]json.RawMessage
 	require.NoError(t, json.Unmarshal([]byte(rig.Read(t, entries[0])), &entry))
 	crashed.Signal(unix.SIGKILL)
-	rig.Until(t, "the run to leave the list", func() bool { return !strings.Contains(s.Ctl("status").OK(), rig.Agent) })
+	rig.Until(t, "the run to leave the list", func() bool { return !strings.Contains(s.withoutRoot("status"), rig.Agent) })
 
 	forge := func(name string, pid, later int) {
 		started, _ := strconv.Atoi(strings.Fields(rig.Read(t, fmt.Sprintf("/proc/%d/stat", pid)))[21])
@@ -198,7 +203,7 @@ func TestAStaleOrForgedEntryMakesStopNeitherSignalNorWait(t *testing.T) {
 	}
 	forge("reused pid", elsewhere.supervisor(), -1)
 	rig.Write(t, prefix+".broken", `{"pid":`)
-	require.NotContains(t, s.Ctl("stop").OK(), rig.Agent)
+	require.NotContains(t, s.withoutRoot("stop"), rig.Agent)
 	require.True(t, elsewhere.alive())
 	for name, stranger := range strangers {
 		require.True(t, stranger.Running(), name)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 )
 
 // Uids without an account or any privilege.
@@ -122,6 +123,17 @@ func (p *Process) Await(piece string) {
 
 // Signal sends a signal.
 func (p *Process) Signal(signal syscall.Signal) { require.NoError(p.t, p.Process.Signal(signal)) }
+
+// Freeze returns once every thread has stopped. After the signal alone, one may still answer.
+func (p *Process) Freeze() {
+	p.t.Helper()
+	p.Signal(syscall.SIGSTOP)
+	Until(p.t, "the freeze", func() bool {
+		var info unix.Siginfo
+		require.NoError(p.t, unix.Waitid(unix.P_PID, p.Process.Pid, &info, unix.WSTOPPED|unix.WNOHANG|unix.WNOWAIT, nil))
+		return info.Signo != 0
+	})
+}
 
 // Until waits for a condition.
 func Until(t testing.TB, what string, met func() bool) {
