@@ -56,8 +56,9 @@ func (h *host) agentCommand() []string {
 }
 
 func (h *host) follow() {
+	began := controlplane.Uptime() // before the start, since the first proof may be the only one
 	h.follower = rig.Start(h.T, h.fleetCommand("follow")...)
-	h.awaitProof()
+	h.awaitProofSince(began)
 }
 
 func (h *host) unfollow() {
@@ -80,7 +81,11 @@ func (h *host) await(what string, met func(fleetnote.Link) bool) {
 // awaitProof waits for a proof that was begun after this call.
 func (h *host) awaitProof() {
 	h.T.Helper()
-	began := controlplane.Uptime().Truncate(time.Millisecond)
+	h.awaitProofSince(controlplane.Uptime())
+}
+
+func (h *host) awaitProofSince(began time.Duration) {
+	h.T.Helper()
 	h.await("a new proof", func(link fleetnote.Link) bool {
 		note, _ := fleetnote.Load(layout.Root(h.Root))
 		return link.Up && note.SinceMS >= began.Milliseconds()

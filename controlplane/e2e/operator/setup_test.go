@@ -27,6 +27,7 @@ func TestAStandInForHermesIsBoundAfterSetUp(t *testing.T) {
 	const allowed, blocked, refused = "exit 0", "Blocked by the control plane", "Read-only"
 	call("terminal grep -q $PWD ~/.hermes/config.yaml && mkdir ~/.hermes/cron && control-gate check global", allowed)
 	call("write_file touch report", refused)
+	m.Do("await sh -c 'controlctl activity --since 10m | grep \"allowed terminal\"'").OK() // each kind is written by itself
 	m.Do("await sh -c 'controlctl activity --since 10m | grep \"DENIED.*/srv/agent-hermes/report\"'; controlctl activity --since 10m").OK("allowed terminal")
 	call("send_message :", blocked)
 	call("cronjob_manage :", blocked)

@@ -4,11 +4,13 @@ import (
 	"flag"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/rig"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/gateclient"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/layout"
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/internal/server"
@@ -29,7 +31,7 @@ func TestDecisionsAndChangesLeakNothing(t *testing.T) {
 	defer func() { require.NoError(t, listener.Close()) }()
 	go server.New(server.Config{Root: root}).Serve(listener)
 
-	work := func(changes int) (descriptors, goroutines int, heap uint64) {
+	work := func(changes int) {
 		for n := range changes {
 			open, client := n%2 == 0, gateclient.Client{Socket: h.Socket()}
 			if open {
@@ -46,7 +48,8 @@ func TestDecisionsAndChangesLeakNothing(t *testing.T) {
 				}
 			}
 		}
-		time.Sleep(200 * time.Millisecond) // for the server to see the last connection go
+	}
+	measure := func() (descriptors, goroutines int, heap uint64) {
 		entries, err := os.ReadDir("/proc/self/fd")
 		require.NoError(t, err)
 		var memory runtime.MemStats
@@ -54,8 +57,17 @@ func TestDecisionsAndChangesLeakNothing(t *testing.T) {
 		runtime.ReadMemStats(&memory)
 		return len(entries), runtime.NumGoroutine(), memory.HeapAlloc
 	}
-	descriptors, goroutines, heap := work(2)
-	descriptorsAfter, goroutinesAfter, heapAfter := work(changes)
+	work(2)
+	time.Sleep(200 * time.Millisecond) // for the server to see the last connection go
+	descriptors, goroutines, heap := measure()
+	work(changes)
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // a collection during the wait would close a file that has leaked
+	// The reader keeps its files for up to a second, so the first count may be without them.
+	rig.Until(t, "the server to let go of its files and its last connection", func() bool {
+		entries, err := os.ReadDir("/proc/self/fd")
+		return err == nil && len(entries) <= descriptors && runtime.NumGoroutine() <= goroutines
+	})
+	descriptorsAfter, goroutinesAfter, heapAfter := measure()
 	t.Logf("descriptors %d to %d, heap %d to %d bytes", descriptors, descriptorsAfter, heap, heapAfter)
 	require.LessOrEqual(t, descriptorsAfter, descriptors)
 	require.LessOrEqual(t, goroutinesAfter, goroutines)
