@@ -74,7 +74,16 @@ func TestInOneSessionEachGateBindsTheRealClient(t *testing.T) {
 		}
 
 		s.ctl("doctor").OK()
-		namespace := strings.TrimSpace(s.run("sh", "-c", "readlink /proc/$(pgrep -nf '^sleep 600$' -u agent-"+s.name+" -P $(pgrep -d, -u agent-"+s.name+"))/ns/pid").OK())
+		var sleeper string
+		rig.Until(s.t, "the agent's sleep", func() bool {
+			sleeper = strings.TrimSpace(s.run("sh", "-c", "pgrep -nf '^sleep 600$' -u agent-"+s.name+" -P $(pgrep -d, -u agent-"+s.name+")").Out)
+			return sleeper != ""
+		})
+		held, err := os.Open("/proc/" + sleeper + "/ns/pid") // or another test's namespace could get its number
+		require.NoError(s.t, err)
+		defer func() { _ = held.Close() }()
+		namespace, err := os.Readlink(held.Name())
+		require.NoError(s.t, err)
 		s.ctl("stop").OK("the agent " + s.name)
 		require.NotContains(s.t, rig.Run(s.t, "sh", "-c", "readlink /proc/[0-9]*/ns/pid").Out, namespace)
 		agent.Wait().Exits(77)

@@ -27,6 +27,8 @@ func TestEachClientWorksAtATerminal(t *testing.T) {
 
 		script, screen := s.Play(s.say("touch $HOME/typed")), ""
 		look := func(done string) {
+			var answered string
+			var again time.Time
 			for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(300 * time.Millisecond) {
 				require.True(s.t, time.Now().Before(deadline), screen)
 				last := screen
@@ -34,7 +36,10 @@ func TestEachClientWorksAtATerminal(t *testing.T) {
 					return
 				} else if screen != last {
 					continue // still drawing
+				} else if screen == answered && time.Now().Before(again) {
+					continue // a busy client has yet to read the key, and a second one would answer its next question
 				}
+				answered, again = screen, time.Now().Add(5*time.Second)
 				switch {
 				case regexp.MustCompile(`❯ (\d\. )?No.*\n.*Yes`).MatchString(screen):
 					tmux("send-keys", "Down")

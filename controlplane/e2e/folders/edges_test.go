@@ -56,7 +56,10 @@ func TestTheInnermostEntryWinsAndStaysWhereItIs(t *testing.T) {
 	s.gates(false, false)
 	s.ok(Call{Verb: "mkdir", Path: build + "/new"})
 
-	require.NoError(t, os.Rename(private, s.guarded+"/renamed"))
+	// A listed folder that leaves its path ends the run at any moment, so mounts keep the host's paths as they were.
+	rig.Run(t, "sh", "-ec", `cd "$0"; for name in ticks private; do mkdir "$1/$name"; mount --bind $name "$1/$name"; done
+		mount --rbind "$1" "$0"; mv private ../../renamed`, s.guarded+"/a/b", rig.Mount(t, "tmpfs", "")).OK()
+	defer func() { require.NoError(t, unix.Unmount(s.guarded+"/a/b", unix.MNT_DETACH)) }()
 	s.fails(unix.EACCES, Call{Verb: "read", Path: s.guarded + "/renamed/secret"})
 }
 

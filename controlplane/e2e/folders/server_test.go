@@ -71,7 +71,9 @@ func TestEachChangeAndRefusalIsRecordedByItsPath(t *testing.T) {
 	s.sh(s.guarded, "mkdir a; exec 3> a/file; mv a b; echo contents >&3; cat old; ! rm old")
 	s.gates(false, false)
 	s.sh(s.guarded, "! touch late")
-	rig.Until(t, "the record", func() bool { return strings.Contains(s.Ctl("activity").OK(), "/late") })
+	for _, last := range []string{"/b/file", "/late"} { // changes and refusals are written apart, in any order
+		rig.Until(t, "the record of "+last, func() bool { return strings.Contains(s.Ctl("activity").OK(), last) })
+	}
 	s.Ctl("activity").OK("create "+s.guarded+"/a/file", "rename "+s.guarded+"/a to "+s.guarded+"/b", "write "+s.guarded+"/b/file")
 	denied := s.Ctl("activity", "--denied").OK("remove "+s.guarded+"/old", "grant delete", "create "+s.guarded+"/late", "grant save")
 	require.NotContains(t, denied, "/file")

@@ -1,7 +1,9 @@
 package keys
 
 import (
+	"bufio"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -173,7 +175,12 @@ func TestAFloodOfConnectionsIsRefusedAndDelaysNoCancel(t *testing.T) {
 		held = append(held, s.connect().send("GET /v2/closed/.."+head+"\r\n"))
 		held[len(held)-1].until(" 400 ")
 	}
-	assert.Regexp(t, `^503 .*"busy".*256 connections`, s.ask("GET /v2/account", ""))
+	// On a busy machine the refusal can come before the request, and an http.Client would then drop it.
+	refusal, err := http.ReadResponse(bufio.NewReader(strings.NewReader(s.connect().send("GET /v2/account"+head+"\r\n").rest())), nil)
+	require.NoError(t, err)
+	reason, err := io.ReadAll(refusal.Body)
+	require.NoError(t, errors.Join(err, refusal.Body.Close()))
+	assert.Regexp(t, `^503 .*"busy".*256 connections`, refusal.Status+string(reason))
 	held[0].send(order + head + "Content-Length: 2\r\n\r\nok").until(" 200 ")
 	for _, conn := range held {
 		conn.send(order + head + "Content-Length: 10\r\n\r\nhalf")

@@ -69,6 +69,7 @@ func TestNoMessageMakesTheServerRunAnotherTool(t *testing.T) {
 	s.grant()
 	assert.Contains(t, tools.call(4, "buy", "{}"), "took")
 	assert.Equal(t, "get_account\nbuy\n", s.toolBook())
+	s.awaitRecord("broker sell") // refusals are written apart from orders, and may come later
 	assert.Regexp(t, `"kind":"mcp","what":"broker sell","allow":false`, s.awaitRecord("broker buy"))
 }
 
@@ -112,7 +113,7 @@ func TestAServerStartsCleanAndEndsWithItsClientOrAStop(t *testing.T) {
 	rig.Until(t, "the server's end", func() bool { return s.servers() == nil })
 
 	s.session().call(1, "get_account", `{"fork":"`+s.keys+`/child"}`)
-	assert.GreaterOrEqual(t, len(s.servers()), 2)
+	rig.Until(t, "the server and its child", func() bool { return len(s.servers()) >= 2 }) // during an exec there is no command line
 	assert.NotContains(t, s.shell("cat /proc/*/environ"), secret)
 	s.Ctl("stop").OK()
 	assert.Empty(t, s.servers())

@@ -198,6 +198,7 @@ func TestOnCloseIsOwedIfNoRunWasThere(t *testing.T) {
 			assert.Contains(t, s.status(), owedText)
 			assert.Contains(t, s.status("--prometheus"), `control_plane_on_close_owed{agent="trader",kind="api",name="alpaca"} 1`)
 			waiting := rig.Start(t, s.runCommand("--wait", "--", "echo", "began")...)
+			s.await(cancel, 1)
 			rig.Until(t, "the debt's end", func() bool { return !strings.Contains(s.status(), "on_close") })
 			assert.True(t, waiting.Running())
 			assert.Equal(t, []string{order + " buy", cancel}, s.booked())

@@ -12,24 +12,26 @@ import (
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane/e2e/rig"
 )
 
-// descendants maps the command line of each process below one to its id.
-func descendants(t *testing.T, pid int) map[string]int {
-	found := map[string]int{}
+type process struct {
+	pid  int
+	line string
+}
+
+// descendants lists each process before its children, whose command line is the same until they exec.
+func descendants(t *testing.T, pid int) (found []process) {
 	for _, word := range strings.Fields(rig.Run(t, "pgrep", "-P", strconv.Itoa(pid)).Out) {
 		child, _ := strconv.Atoi(word)
 		line, _ := os.ReadFile("/proc/" + word + "/cmdline")
-		found[strings.ReplaceAll(string(line), "\x00", " ")] = child
-		for line, pid := range descendants(t, child) {
-			found[line] = pid
-		}
+		found = append(found, process{child, strings.ReplaceAll(string(line), "\x00", " ")})
+		found = append(found, descendants(t, child)...)
 	}
 	return found
 }
 
 func find(t *testing.T, run *rig.Shell, beginning string) int {
-	for line, pid := range descendants(t, run.Process.Process.Pid) {
-		if strings.HasPrefix(line, beginning) {
-			return pid
+	for _, p := range descendants(t, run.Process.Process.Pid) {
+		if strings.HasPrefix(p.line, beginning) {
+			return p.pid
 		}
 	}
 	require.FailNow(t, "no process "+beginning)
@@ -64,8 +66,8 @@ func TestAnyPartOfOursThatDiesOrHangsEndsTheRun(t *testing.T) {
 				if ended := agent.Wait(); strings.HasPrefix(part, "control-sandbox") {
 					ended.Exits(77, "helper")
 				}
-				for line, pid := range all {
-					rig.Until(t, "the end of "+line, func() bool { return !isAlive(pid) })
+				for _, p := range all {
+					rig.Until(t, "the end of "+p.line, func() bool { return !isAlive(p.pid) })
 				}
 				require.NotContains(t, rig.Read(t, "/proc/self/mountinfo"), s.data)
 			})
@@ -78,17 +80,22 @@ func TestAStopDoesNotHangOnAFrozenFolder(t *testing.T) {
 	agent := s.shell("[files]\nguarded = ['@/reports']")
 	agent.Do("for n in 1 2 3 4 5 6 7 8; do " + writesForEver + " done").OK()
 	shell := find(t, agent, "bash")
+	writers := descendants(t, shell)
 	require.NoError(t, unix.Kill(find(t, agent, "control-sandbox files"), unix.SIGSTOP))
 	s.Ctl("stop").OK("STOPPED")
 	require.False(t, isAlive(shell))
+	for _, p := range writers {
+		require.False(t, isAlive(p.pid), p.line)
+	}
 	agent.Wait().Exits(77)
 }
 
 func TestFoldersAreServedThroughTheGraceAndNoLongerThanTheAgentLives(t *testing.T) {
 	s := newScene(t, "reports")
 	s.profile("agent", "workdir = '@'\n[files]\nguarded = ['@/reports']")
+	// The child reports the start: until it has dropped the trap, it would swallow the signal and sleep on.
 	agent := rig.Start(t, s.Command("control-gate", "run", "--profile", "agent", "--gate", "trading", "--grace", "1h", "--", "sh", "-c",
-		`trap 'echo tidied > reports/last; exit' TERM; echo started; sleep 600 & wait`)...)
+		`trap 'echo tidied > reports/last; exit' TERM; (echo started; exec sleep 600) & wait`)...)
 	agent.Await("started")
 	s.Ctl("revoke", "trading").OK()
 	agent.Wait().Exits(77, "trading is closed")
