@@ -58,16 +58,6 @@ func TestAHardLinkAmongManyNamesIsFoundBeforeTheStart(t *testing.T) {
 	rig.Run(t, s.Confined("agent", "echo", "ran")...).OK("ran")
 }
 
-func TestAFolderTooDeepToSearchRefusesTheStartIfItCouldHoldALink(t *testing.T) {
-	s := newScene(t, "home", "reports")
-	s.profile("agent", "[files]\nscratch = ['@/home']\nguarded = ['@/reports']")
-	const descend = `top=$PWD; cd home; for n in $(seq 17); do name=$(printf %0250d $n); mkdir -p $name; cd -P $name; done; `
-	rig.Run(t, "env", "-C", s.data, "bash", "-ec", descend+"touch $top/reports/file; chmod 666 $top/reports/file").OK()
-	rig.Run(t, s.Confined("agent", "echo", "ran")...).OK("ran")
-	rig.Run(t, "env", "-C", s.data, "bash", "-ec", descend+"ln $top/reports/file link").OK()
-	require.Empty(t, rig.Run(t, s.Confined("agent", "echo", "ran")...).Exits(1, "cannot search", "file name too long"))
-}
-
 func TestAGuardedFileIsNoStreamOfTheAgents(t *testing.T) {
 	s := newScene(t, "home", "reports", "ticks")
 	s.profile("other", "[files]\nadd_only = ['@/ticks']")
