@@ -32,6 +32,11 @@ func init() {
 		Name: "toy", Root: layout.Root(os.Args[2]), Gates: controlplane.SetOf(controlplane.Global), Command: os.Args[5:],
 		Sandbox: sandbox.Description{User: rig.Agent, Dir: "/mnt", Env: map[string]string{"PATH": "/mnt:" + sandbox.Path}},
 		Warn:    func(message string) { fmt.Println(message) }, Confinement: toyWall(os.Args[3]), Wall: buildToyWall,
+		Started: func(int) {
+			if os.Args[3] == "die-at-the-fork" {
+				os.Exit(1)
+			}
+		},
 	}.Run()
 	if err != nil {
 		panic(err)
@@ -64,6 +69,8 @@ func buildToyWall(handed []*os.File, fail func(error)) error {
 	switch does, _ := io.ReadAll(handed[0]); string(does) {
 	case "refuse":
 		return errors.New("no bricks")
+	case "die-before":
+		os.Exit(1)
 	case "fall-at-once":
 		fail(errors.New("a helper has gone"))
 		return errors.New("a helper was killed")
@@ -117,6 +124,13 @@ func TestAClosingOrASignalDuringALongVettingRefusesTheStart(t *testing.T) {
 	s.Ctl("revoke", "global").OK()
 	require.NoError(t, input.Close())
 	require.NotContains(t, run.Wait().Exits(77, "not started"), "acted")
+}
+
+// Only the end of a command that has started is followed by --on-close.
+func TestASupervisorThatDiesJustAfterTheForkHasStartedTheCommand(t *testing.T) {
+	s := serve(t)
+	rig.Run(t, append(walled(s, "die-at-the-fork"), "--", "sleep", "600")...).Exits(77, "ended the command: the supervisor died")
+	rig.Run(t, append(walled(s, "die-before"), "--", "sleep", "600")...).Exits(77, "not started: the supervisor died")
 }
 
 func TestAFallenWallOrAFrozenRunEndsAConfinedAgent(t *testing.T) {

@@ -23,6 +23,8 @@ type Command struct {
 	// Mounts, if set, is called on the forking thread once that has mounts of its own. Only that
 	// thread moves: the others must go on seeing the state as the host does.
 	Mounts func(unshared error) error
+	// Forking is called last before the fork.
+	Forking func()
 	// Background starts the command behind the terminal, so that it stops when it wants keys.
 	Background bool
 }
@@ -75,6 +77,7 @@ func (s Sandbox) Start(c Command) (pid int, err error) {
 		if err := dropPrivileges(); err != nil {
 			return err
 		}
+		c.Forking()
 		pid, err = s.fork(c.Args, attributes)
 		return err
 	})

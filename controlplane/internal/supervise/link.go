@@ -36,6 +36,7 @@ type order struct {
 
 // report comes from the supervisor.
 type report struct {
+	Forking bool           `json:",omitzero"` // from now on the command may be running
 	Started bool           `json:",omitzero"`
 	Stopped syscall.Signal `json:",omitzero"` // this stopped the command
 	End     *ending        `json:",omitzero"` // the last report

@@ -24,6 +24,7 @@ type monitor struct {
 	frozen   *watch.Deadline
 	ctrlZ    time.Time // when we got SIGTSTP, and passed it on
 	started  func()
+	forking  bool // and not yet known to have started
 }
 
 func (m *monitor) run(signals chan os.Signal) ending {
@@ -56,7 +57,10 @@ func (m *monitor) run(signals chan os.Signal) ending {
 			case r.End != nil:
 				m.collect()
 				return *r.End
+			case r.Forking:
+				m.forking = true
 			case r.Started:
+				m.forking = false
 				m.started()
 			case r.Stopped != 0:
 				m.commandStopped(r.Stopped)
@@ -70,6 +74,9 @@ func (m *monitor) run(signals chan os.Signal) ending {
 
 func (m *monitor) lost(reason string) ending {
 	m.kill()
+	if m.forking { // the command may have acted, so --on-close must run
+		m.started()
+	}
 	return ending{Code: ExitClosed, Denial: gateclient.Verdict{Cause: CauseSupervisor, Reason: reason}}
 }
 

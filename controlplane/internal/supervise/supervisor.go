@@ -83,7 +83,10 @@ func (job Job) guard(p plan, outside link, streams [3]*os.File) ending {
 		}
 	}
 	reserveThreads()
-	pid, err := p.Sandbox.Start(sandbox.Command{Args: job.Command, Streams: streams, Cgroup: p.Cgroup, Background: p.Background, Mounts: job.mounts(g)})
+	pid, err := p.Sandbox.Start(sandbox.Command{
+		Args: job.Command, Streams: streams, Cgroup: p.Cgroup, Background: p.Background,
+		Mounts: job.mounts(g), Forking: func() { send(outside, report{Forking: true}) },
+	})
 	if err != nil {
 		return notStarted(err, g.standDown())
 	}
