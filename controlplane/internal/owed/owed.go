@@ -74,8 +74,19 @@ type Debt struct {
 	File    string `json:"file"`
 }
 
-// List is every debt of an install.
+var errVanished = errors.New("a note was removed while the others were read; try again")
+
+// List is every debt of an install. It takes no lock, so it looks again if a run has just taken a note over.
 func List(root layout.Root) (debts []Debt, err error) {
+	for range 1000 {
+		if debts, err = listOnce(root); !errors.Is(err, errVanished) {
+			break
+		}
+	}
+	return debts, err
+}
+
+func listOnce(root layout.Root) (debts []Debt, err error) {
 	err = eachNote(root, "", func(file *os.File) error {
 		note, words := read(file), append(strings.Split(filepath.Base(file.Name()), "@"), "", "")
 		if note.isDue(root) {
@@ -98,7 +109,9 @@ func eachNote(root layout.Root, prefix string, visit func(*os.File) error) error
 		}
 		if file, failure := os.Open(filepath.Join(root.Path(Folder), entry.Name())); failure == nil {
 			err = errors.Join(err, visit(file), file.Close())
-		} else if !errors.Is(failure, fs.ErrNotExist) {
+		} else if errors.Is(failure, fs.ErrNotExist) {
+			err = errors.Join(err, errVanished)
+		} else {
 			err = errors.Join(err, failure)
 		}
 	}

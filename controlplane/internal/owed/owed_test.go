@@ -3,6 +3,8 @@ package owed
 import (
 	"os"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -82,5 +84,26 @@ func TestADamagedNoteIsOwed(t *testing.T) {
 	for _, content := range []string{"{", "\x00\x00", `{"open":{}}`} {
 		require.NoError(t, os.WriteFile(f.file.Name(), []byte(content), 0o600))
 		assert.Len(t, list(t, root), 1, content)
+	}
+}
+
+func TestADebtShowsWhileOneRunAfterAnotherTakesItOver(t *testing.T) {
+	root := layout.Root(t.TempDir())
+	first, _ := open(t, root, "p")
+	require.NoError(t, first.Write(Note{Due: true}))
+	first.Close()
+	var over atomic.Bool
+	var runs sync.WaitGroup
+	defer runs.Wait()
+	runs.Go(func() {
+		defer over.Store(true)
+		for range 200 {
+			f, _, err := Open(root, "p", "api", "broker")
+			assert.NoError(t, err)
+			f.Close()
+		}
+	})
+	for !over.Load() {
+		require.NotEmpty(t, list(t, root))
 	}
 }
