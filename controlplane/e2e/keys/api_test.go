@@ -175,8 +175,13 @@ func TestAFloodOfConnectionsIsRefusedAndDelaysNoCancel(t *testing.T) {
 		held = append(held, s.connect().send("GET /v2/closed/.."+head+"\r\n"))
 		held[len(held)-1].until(" 400 ")
 	}
-	// On a busy machine the refusal can come before the request, and an http.Client would then drop it.
-	refusal, err := http.ReadResponse(bufio.NewReader(strings.NewReader(s.connect().send("GET /v2/account"+head+"\r\n").rest())), nil)
+	// Clients drop an answer that comes before their request.
+	late := s.connect()
+	require.NoError(t, late.SetReadDeadline(time.Now().Add(100*time.Millisecond)))
+	_, err := late.Conn.Read(make([]byte, 1))
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	require.NoError(t, late.SetReadDeadline(time.Now().Add(time.Minute)))
+	refusal, err := http.ReadResponse(bufio.NewReader(strings.NewReader(late.send("GET /v2/account"+head+"\r\n").rest())), nil)
 	require.NoError(t, err)
 	reason, err := io.ReadAll(refusal.Body)
 	require.NoError(t, errors.Join(err, refusal.Body.Close()))

@@ -186,7 +186,9 @@ func TestLimitsOfMCPRefuseClearly(t *testing.T) {
 	for range 8 {
 		sessions = append(sessions, s.session())
 	}
-	assert.Contains(t, s.session().call(1, "get_account", "{}"), "8 clients at a time")
+	slow := s.session()
+	time.Sleep(400 * time.Millisecond)
+	assert.Contains(t, slow.call(1, "get_account", "{}"), "8 clients at a time")
 
 	padded := func(size int) string { return `{"pad":"` + strings.Repeat("x", size) + `"}` }
 	assert.Contains(t, sessions[0].call(1, "get_account", padded(16<<20-200)), "took")

@@ -3,6 +3,7 @@ package keys
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"forgejo.internal/red-queen-architecture/control-plane/controlplane"
@@ -29,13 +30,14 @@ const (
 
 // guard decides for one API or server, and keeps its gated requests and its on_close in order.
 type guard struct {
-	root    layout.Root
-	kind    activity.Kind
-	name    string
-	needs   controlplane.Set
-	onClose []closingCall
-	file    owed.File
-	gates   *permit.Gates
+	root     layout.Root
+	kind     activity.Kind
+	name     string
+	needs    controlplane.Set
+	onClose  []closingCall
+	file     owed.File
+	gates    *permit.Gates
+	refusing atomic.Int32 // connections that are being turned away
 
 	mutex     sync.Mutex
 	note      owed.Note

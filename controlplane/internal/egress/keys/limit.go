@@ -14,6 +14,7 @@ import (
 
 const (
 	maxConnections = 256
+	maxRefusing    = 8
 	// A connection gives way after this many bytes. A small piece counts for more, since it is a whole request or answer.
 	workPerTurn, leastWork = 128 << 10, 4 << 10
 )
@@ -39,11 +40,26 @@ func (l *limited) Accept() (net.Conn, error) {
 			return &counted{Conn: conn, closed: sync.OnceFunc(func() { l.open.Add(-1) })}, nil
 		}
 		line := verdictLine(l.guard.refuse("one connection too many", gateclient.CauseBusy, fmt.Sprintf("an API takes %d connections at a time", maxConnections)))
-		_ = conn.SetDeadline(time.Now().Add(10 * time.Millisecond))
-		_, _ = conn.Read(make([]byte, 4096)) // clients drop an answer that comes before their request
-		_ = conn.SetDeadline(time.Time{})
-		_, _ = fmt.Fprintf(conn, "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", len(line), line)
+		l.guard.refuseLater(conn, func() {
+			_, _ = conn.Read(make([]byte, 4096))
+			_, _ = fmt.Fprintf(conn, "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", len(line), line)
+		})
+	}
+}
+
+// refuseLater gives refuse the time to read the request first, since clients drop an answer that
+// comes before it. In a flood it hardly waits.
+func (g *guard) refuseLater(conn net.Conn, refuse func()) {
+	within := func(patience time.Duration) {
+		defer g.refusing.Add(-1)
+		_ = conn.SetReadDeadline(time.Now().Add(patience))
+		refuse()
 		_ = conn.Close()
+	}
+	if g.refusing.Add(1) <= maxRefusing {
+		go within(grace)
+	} else {
+		within(10 * time.Millisecond)
 	}
 }
 

@@ -67,34 +67,33 @@ func (m *mcp) serve() {
 			m.turnAway(client, gateclient.CauseBusy, fmt.Sprintf("%s runs for %d clients at a time", m.name, maxSessions))
 		default:
 			slots <- struct{}{}
-			go func() {
-				m.attend(client)
-				<-slots
-				_ = client.Close()
-			}()
+			go m.attend(client, func() { <-slots })
 		}
 	}
 }
 
-func (m *mcp) attend(client *net.UnixConn) {
+// attend frees its slot before the client can see the end, and come again.
+func (m *mcp) attend(client *net.UnixConn, free func()) {
 	if decision := m.gates.Check(global); !decision.Allow {
 		m.turnAway(client, decision.Cause, gateclient.VerdictOf(decision).Reason)
 	} else if server, err := starter.Start(context.Background(), m.inside, m.number); err != nil {
 		m.turnAway(client, causeFailed, err.Error())
 	} else {
+		defer func() { _ = client.Close() }()
 		newSession(m, client, server).run()
 	}
+	free()
 }
 
 // turnAway answers the client's first request, since that is an error which clients show.
 func (m *mcp) turnAway(client *net.UnixConn, cause controlplane.Cause, reason string) {
 	m.refuse("start: "+reason, cause, reason)
-	_ = client.SetReadDeadline(time.Now().Add(250 * time.Millisecond))
-	first := lines(client)
-	first.Scan()
-	request, _ := skim(first.Bytes())
-	_, _ = client.Write(failure(request.ID, reason))
-	_ = client.Close()
+	m.refuseLater(client, func() {
+		first := lines(client)
+		first.Scan()
+		request, _ := skim(first.Bytes())
+		_, _ = client.Write(failure(request.ID, reason))
+	})
 }
 
 // callOwn sends an on_close through a server of its own, which the agent has never spoken to.

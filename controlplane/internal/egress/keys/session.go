@@ -36,7 +36,7 @@ type session struct {
 
 func newSession(m *mcp, client *net.UnixConn, server *starter.Server) *session {
 	s := &session{mcp: m, client: client, server: server}
-	s.requests, s.questions, s.forgotten = map[string]*request{}, map[string]string{}, math.MinInt64
+	s.requests, s.forgotten = map[string]*request{}, math.MinInt64
 	s.alive, s.end = context.WithCancel(context.Background())
 	return s
 }

@@ -2,6 +2,7 @@ package keys
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"sync"
 )
@@ -12,10 +13,12 @@ const maxUnanswered = 1024
 type unanswered struct {
 	mutex     sync.Mutex
 	requests  map[string]*request // the client's
-	questions map[string]string   // the server's: their methods
+	questions []question          // the server's, oldest first
 	forgotten int64               // the highest id that was dropped to make room
 	lingering *flight             // stands for the gated requests among those
 }
+
+type question struct{ key, method string }
 
 type request struct {
 	flight *flight // nil for a free one
@@ -107,23 +110,22 @@ func (s *session) noteAnswer(e envelope) {
 	}
 }
 
-// noteQuestion makes room by dropping any other, since nearly all of so many will never get a reply.
+// noteQuestion makes room by dropping the oldest, which is the least likely to get a reply.
 func (s *session) noteQuestion(key, method string) {
+	s.takeQuestion(key)
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	for other := range s.questions {
-		if len(s.questions) < maxUnanswered {
-			break
-		}
-		delete(s.questions, other)
-	}
-	s.questions[key] = method
+	s.questions = append(s.questions[max(0, len(s.questions)+1-maxUnanswered):], question{key, method})
 }
 
 func (s *session) takeQuestion(key string) (method string, asked bool) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	method, asked = s.questions[key]
-	delete(s.questions, key)
-	return method, asked
+	at := slices.IndexFunc(s.questions, func(q question) bool { return q.key == key })
+	if at < 0 {
+		return "", false
+	}
+	method = s.questions[at].method
+	s.questions = slices.Delete(s.questions, at, at+1)
+	return method, true
 }
