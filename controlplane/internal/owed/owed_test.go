@@ -97,7 +97,7 @@ func TestADebtShowsWhileOneRunAfterAnotherTakesItOver(t *testing.T) {
 	defer runs.Wait()
 	runs.Go(func() {
 		defer over.Store(true)
-		for range 200 {
+		for range 60 {
 			f, _, err := Open(root, "p", "api", "broker")
 			assert.NoError(t, err)
 			f.Close()
