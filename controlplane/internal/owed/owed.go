@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -74,16 +75,17 @@ type Debt struct {
 	File    string `json:"file"`
 }
 
-var errVanished = errors.New("a note was removed while the others were read; try again")
-
-// List is every debt of an install. It takes no lock, so it looks again if a run has just taken a note over.
+// List is every debt of an install. It takes no lock, which a frozen run could hold. A run that
+// takes a note over gives it a new name, so it looks again until the names stand still.
 func List(root layout.Root) (debts []Debt, err error) {
 	for range 1000 {
-		if debts, err = listOnce(root); !errors.Is(err, errVanished) {
-			break
+		before, _ := os.ReadDir(root.Path(Folder)) // listOnce reports the error
+		debts, err = listOnce(root)
+		if after, _ := os.ReadDir(root.Path(Folder)); slices.EqualFunc(before, after, func(a, b fs.DirEntry) bool { return a.Name() == b.Name() }) {
+			return debts, err
 		}
 	}
-	return debts, err
+	return debts, errors.New("the notes keep changing; try again")
 }
 
 func listOnce(root layout.Root) (debts []Debt, err error) {
@@ -109,9 +111,7 @@ func eachNote(root layout.Root, prefix string, visit func(*os.File) error) error
 		}
 		if file, failure := os.Open(filepath.Join(root.Path(Folder), entry.Name())); failure == nil {
 			err = errors.Join(err, visit(file), file.Close())
-		} else if errors.Is(failure, fs.ErrNotExist) {
-			err = errors.Join(err, errVanished)
-		} else {
+		} else if !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, failure)
 		}
 	}

@@ -1,6 +1,7 @@
 package owed
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"sync"
@@ -92,6 +93,9 @@ func TestADebtShowsWhileOneRunAfterAnotherTakesItOver(t *testing.T) {
 	first, _ := open(t, root, "p")
 	require.NoError(t, first.Write(Note{Due: true}))
 	first.Close()
+	for n := range 100 { // these are read first, and owe nothing
+		require.NoError(t, os.WriteFile(root.Path(fmt.Sprint(Folder, "/other@api@broker@", n)), nil, 0o600))
+	}
 	var over atomic.Bool
 	var runs sync.WaitGroup
 	defer runs.Wait()
