@@ -18,16 +18,17 @@ func searchScene(t *testing.T) (start func(script string) rig.Result) {
 	}
 }
 
-const (
-	// This mount has no server. Root is refused at once if it is another user's, and else waits for ever.
-	unserved    = "exec 9<>/dev/fuse; mount -i -t fuse none home/mount -o fd=9,rootmode=40000,group_id=0,user_id="
-	harmlessTwo = "touch $top/srv/reports/one; ln -f $top/srv/reports/one $top/srv/reports/two"
-)
+// unserved makes a mount with no server. Root is refused at once if it is another user's, and else waits for ever.
+// Newer versions of mount look at what they have mounted, and so report a failure.
+func unserved(uid string) string {
+	return "exec 9<>/dev/fuse; mount -i -t fuse none home/mount -o fd=9,rootmode=40000,group_id=0,user_id=" + uid +
+		" || grep -q $top/home/mount /proc/self/mounts; "
+}
 
 func TestTheSearchForHardLinksRefusesNoStartWithoutOne(t *testing.T) {
 	for name, script := range map[string]string{
-		"a mount that hangs":           unserved + "0; cd ticks; seq 2000 | xargs touch", // so that the search gets there
-		"another user's mount":         unserved + "4343; " + harmlessTwo,
+		"a mount that hangs":           unserved("0") + "cd ticks; seq 2000 | xargs touch", // so that the search gets there
+		"another user's mount":         unserved("4343") + "touch srv/reports/one; ln srv/reports/one srv/reports/two",
 		"links in a scratch elsewhere": "mount --bind srv alias; touch srv/reports/build/one; ln srv/reports/build/one srv/reports/build/two",
 	} {
 		t.Run(name, func(t *testing.T) { searchScene(t)(script).OK("ran") })
