@@ -19,10 +19,9 @@ func searchScene(t *testing.T) (start func(script string) rig.Result) {
 }
 
 // unserved makes a mount with no server. Root is refused at once if it is another user's, and else waits for ever.
-// Newer versions of mount look at what they have mounted, and so report a failure.
+// With the kernel's newer calls, mount would look at it first, and give up.
 func unserved(uid string) string {
-	return "exec 9<>/dev/fuse; mount -i -t fuse none home/mount -o fd=9,rootmode=40000,group_id=0,user_id=" + uid +
-		" || grep -q $top/home/mount /proc/self/mounts; "
+	return "exec 9<>/dev/fuse; LIBMOUNT_FORCE_MOUNT2=always mount -i -t fuse none home/mount -o fd=9,rootmode=40000,group_id=0,user_id=" + uid + "; "
 }
 
 func TestTheSearchForHardLinksRefusesNoStartWithoutOne(t *testing.T) {
