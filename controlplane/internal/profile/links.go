@@ -10,7 +10,10 @@ import (
 
 // RefuseLinks finds a guarded file with a second name under weaker rules, which the agent's user could write.
 func (g Guards) RefuseLinks(own Entries, uid int) error {
-	return cmp.Or(g.refuseLinksFrom(Scratch, own, uid), g.refuseLinksFrom(Guarded, own, uid))
+	if err := g.refuseLinksFrom(Scratch, own, uid); err != nil {
+		return err
+	}
+	return g.refuseLinksFrom(Guarded, own, uid)
 }
 
 // refuseLinksFrom searches both sides at once. When one has proved to hold no link, it does not

@@ -83,22 +83,22 @@ func (r *run) prepare() (err error) {
 	return err
 }
 
-// awaitStart returns neither an ending nor an error if the command may start.
-func (r *run) awaitStart(ready func() error) (*ending, error) {
+// awaitStart waits for the gates and the last checks. Unless the command may start, end or err says why.
+func (r *run) awaitStart(ready func() error) (mayStart bool, end ending, err error) {
 	if r.Wait && ready() != nil { // otherwise it gets ready while the supervisor starts
-		return nil, ready()
+		return false, ending{}, ready()
 	}
 	for first, vetted := r.firstVerdict(r.Wait), make(chan error, 1); ; {
 		select {
 		case caught := <-r.signals:
-			return &ending{Code: exitCode(syscall.WaitStatus(caught.(syscall.Signal)))}, nil
+			return false, ending{Code: exitCode(syscall.WaitStatus(caught.(syscall.Signal)))}, nil
 		case verdict := <-first:
 			if !verdict.Allow {
-				return &ending{Code: ExitClosed, Denial: verdict}, ready()
+				return false, ending{Code: ExitClosed, Denial: verdict}, ready()
 			}
 			go func() { vetted <- r.vetAtStart() }()
 		case err := <-vetted:
-			return nil, err
+			return err == nil, ending{}, err
 		}
 	}
 }
@@ -120,10 +120,10 @@ func (r *run) awaitAndMonitor() (ending, error) {
 	})
 	defer closeHanded()
 	ready := sync.OnceValue(r.confinement.AwaitReady)
-	if end, err := r.awaitStart(ready); end != nil || err != nil {
-		return *cmp.Or(end, &ending{}), err
+	mayStart, end, err := r.awaitStart(ready)
+	if !mayStart {
+		return end, err
 	}
-	var err error
 	agent := r.plan.Sandbox.Account
 	if r.Socket == "" && r.Root.IsTrial() {
 		r.Warn("this is a trial install: the command runs as its owner, and could open its own gates")
